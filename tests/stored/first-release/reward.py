@@ -1,0 +1,2 @@
+def score(response, answer):
+    return sum(response.encode()) % 5 / 4
