@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _KEY = re.compile(r"base_model\.model\.(?P<module>.+)\.lora_(?P<half>[AB])\.weight")
 _VARIANTS = ("use_dora", "alora_invocation_tokens", "layer_replication", "target_parameters")
+_RANK_MULTIPLE = 32
+"""Zeros fill the rank out to a width that the fastest products take."""
 _CHANGES_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 
@@ -97,7 +99,9 @@ def _stack(
             raise UsageError(f"The adapter in {folder} is for another model: {name} does not fit.")
         downs.append(down)
         ups.append(up)
-    return torch.cat(downs), torch.block_diag(*ups)
+    short = -sum(map(len, downs)) % _RANK_MULTIPLE
+    downs.append(torch.zeros(short, inputs))
+    return torch.cat(downs), torch.block_diag(*ups, torch.zeros(0, short))
 
 
 def _not_plain(folder: Path, evidence: str) -> UsageError:

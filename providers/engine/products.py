@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Protocol
 
@@ -25,6 +26,11 @@ def product(weight: Tensor, bias: Tensor | None = None, *, pack: bool = True) ->
     """`weight` is [out, in]. On a CPU, `pack` copies it into a layout that suits the processor."""
     if pack and _fits_in_half(weight):
         return _packed_in_half(weight, bias)
+    if pack and _has_pair_products(weight):
+        from allspark_agents.providers.engine.kernels.cpu_product import PanelProduct
+
+        if PanelProduct.suits(weight):
+            return PanelProduct(weight, bias)
     if pack and _can_pack(weight):
         return _packed(weight, bias)
 
@@ -60,6 +66,14 @@ def _packed_in_half(weight: Tensor, bias: Tensor | None) -> Product:
         return alone(x, packed) if plus is None else plus.add_(alone(x, packed))
 
     return multiply
+
+
+def _has_pair_products(weight: Tensor) -> bool:
+    """Where there is AMX as well, oneDNN uses it and our kernel would not."""
+    usable = weight.is_cpu and weight.dtype == torch.bfloat16 and sys.platform == "linux"
+    return (
+        usable and torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
+    )
 
 
 def _can_pack(weight: Tensor) -> bool:

@@ -1,27 +1,20 @@
-"""Compiled kernels for CPUs, run on torch's own threads so that two pools never compete."""
+"""Compiled kernels for CPUs."""
 
 from __future__ import annotations
 
 import ctypes
-import struct
-from collections.abc import Callable
-from functools import cache
-from typing import Any
 
-import numba
-import numpy as np
 import torch
 from torch import Tensor
 
 from allspark_agents.providers.engine.kernels import cpu_loops
+from allspark_agents.providers.engine.kernels.launch import ELEMENTS, compiled
 from allspark_agents.providers.engine.kernels.plain import Attention, Kernels, Rotation
 from allspark_agents.providers.engine.kernels.simd import LANES
 from allspark_agents.providers.engine.pages import PAGE
 from allspark_agents.providers.engine.step import Step
 
-_ELEMENTS = {torch.float32: np.float32(0), torch.bfloat16: np.uint16(0)}
-_SIGNATURE = "void(CPointer(int64))"
-_ARGUMENTS = {  # as `struct` spells them
+_ARGUMENTS = {
     "rms_norm": "5qd",
     "gated_silu": "4q",
     "block_sums": "6qd",
@@ -35,11 +28,14 @@ class CpuKernels(Kernels):
     def __init__(self, device: torch.device, dtype: torch.dtype, group: int) -> None:
         super().__init__(device, dtype, group)
         self.tile = 16
-        self._run = {name: _compiled(name, dtype) for name in _ARGUMENTS}
+        self._run = {
+            name: compiled(getattr(cpu_loops, name), arguments, dtype)
+            for name, arguments in _ARGUMENTS.items()
+        }
 
     @staticmethod
     def suit(dtype: torch.dtype, head_size: int) -> bool:
-        return dtype in _ELEMENTS and not head_size % LANES
+        return dtype in ELEMENTS and not head_size % LANES
 
     def rms_norm(self, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         _, tokens, width = x.shape
@@ -115,34 +111,3 @@ class _Space:
 
 def _many(tokens: int) -> bool:
     return tokens > 2 * cpu_loops.TOKENS_A_TASK
-
-
-@cache
-def _compiled(name: str, dtype: torch.dtype) -> Callable[..., None]:
-    """The result takes whether to use every thread, then the kernel's arguments."""
-    body = getattr(cpu_loops, name)(_ELEMENTS[dtype])
-    body.__qualname__ = f"{name}_{dtype.itemsize}x{LANES}"  # names its file in Numba's cache
-    try:
-        kernel: Any = numba.cfunc(_SIGNATURE, cache=True, error_model="numpy")(body)
-    except RuntimeError:  # there is nowhere to write the cache
-        kernel = numba.cfunc(_SIGNATURE, error_model="numpy")(body)
-    alone = ctypes.PYFUNCTYPE(None, ctypes.c_char_p)(kernel.address)
-    pack, together = struct.Struct(f"q{_ARGUMENTS[name]}").pack, _open_mp()
-
-    def run(parallel: bool, *arguments: float) -> None:
-        # The packed bytes are new and ours alone, so the kernel may count in them.
-        if parallel and together:
-            together(kernel.address, pack(0, *arguments), torch.get_num_threads(), 0)
-        else:
-            alone(pack(0, *arguments))
-
-    return run
-
-
-def _open_mp() -> Any:
-    """The entry to a parallel region, in whichever OpenMP library torch has loaded."""
-    start = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    if start:
-        start.argtypes = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint, ctypes.c_uint)
-        start.restype = None
-    return start

@@ -36,11 +36,11 @@ TOKENS_A_TASK = 8
 
 _ROWS = 4
 _INTEGER, _FLOAT = np.int64(0), np.float32(0)
-_inline = njit(forceinline=True, error_model="numpy")
+inline = njit(forceinline=True, error_model="numpy")
 
 
-@_inline
-def _tasks(counter, stop, step):
+@inline
+def my_tasks(counter, stop, step):
     """This thread's share of `range(0, stop, step)`."""
     while True:
         first = next_task(counter) * step
@@ -49,7 +49,7 @@ def _tasks(counter, stop, step):
         yield first
 
 
-@_inline
+@inline
 def _inverse_rms(x, at, width, epsilon):
     squares = splat(0)
     for place in range(at, at + width, LANES):
@@ -61,7 +61,7 @@ def rms_norm(like):
     def run(given):
         x, weight, out = pointer(given[1], like), pointer(given[2], like), pointer(given[3], like)
         tokens, width, epsilon = given[4], given[5], as_float(given[6])
-        for first in _tasks(given, tokens, TOKENS_A_TASK):
+        for first in my_tasks(given, tokens, TOKENS_A_TASK):
             for at in range(first * width, min(tokens, first + TOKENS_A_TASK) * width, width):
                 factor = _inverse_rms(x, at, width, epsilon)
                 for place in range(0, width, LANES):
@@ -73,7 +73,7 @@ def rms_norm(like):
 def gated_silu(like):
     def run(given):
         x, out, tokens, width = pointer(given[1], like), pointer(given[2], like), given[3], given[4]
-        for first in _tasks(given, tokens, TOKENS_A_TASK):
+        for first in my_tasks(given, tokens, TOKENS_A_TASK):
             for at in range(first * width, min(tokens, first + TOKENS_A_TASK) * width, width):
                 for place in range(0, width, LANES):
                     gate, up = load(x, 2 * at + place), load(x, 2 * at + width + place)
@@ -88,7 +88,7 @@ def rotate(like):
         norms, tokens, width = pointer(given[4], like), given[5], given[6]
         heads, size, epsilon = given[7], given[8], as_float(given[9])
         half = size // 2
-        for first in _tasks(given, tokens, TOKENS_A_TASK):
+        for first in my_tasks(given, tokens, TOKENS_A_TASK):
             for token in range(first, min(tokens, first + TOKENS_A_TASK)):
                 for head in range(0, heads * size, size):
                     at = token * width + head
@@ -113,7 +113,7 @@ def block_sums(like):
             pointer(given[3], _FLOAT),
         )
         rows, blocks, size, heat = given[4], given[5], given[6], as_float(given[7])
-        for row in _tasks(given, rows, 1):
+        for row in my_tasks(given, rows, 1):
             for block in range(row * blocks, (row + 1) * blocks):
                 sums = splat(0)
                 for place in range(block * size, (block + 1) * size, LANES):
@@ -130,7 +130,7 @@ def store_keys(like):
         qkv, cache = pointer(given[1], like), pointer(given[2], like)
         slots, tokens, values = pointer(given[3], _INTEGER), given[4], given[5]
         heads, kv_heads, size = given[6], given[7], given[8]
-        for first in _tasks(given, tokens, TOKENS_A_TASK):
+        for first in my_tasks(given, tokens, TOKENS_A_TASK):
             for token in range(first, min(tokens, first + TOKENS_A_TASK)):
                 page, place = divmod(slots[token], PAGE)
                 for head in range(kv_heads):
@@ -145,7 +145,7 @@ def store_keys(like):
     return run
 
 
-@_inline
+@inline
 def _accumulate(sums, left, at, stride, right, start, step, count, later):
     """Add to four vectors the product of four rows of `left` with `count` vectors of `right`.
 
@@ -162,12 +162,12 @@ def _accumulate(sums, left, at, stride, right, start, step, count, later):
     return a, b, c, d
 
 
-@_inline
+@inline
 def _zeros():
     return splat(0), splat(0), splat(0), splat(0)
 
 
-@_inline
+@inline
 def _exponentiate(scores, at, start, stop, oldest, position, cap):
     """Turn one row of scores into weights, zero outside oldest..position. Returns their sum."""
     peaks = splat(-np.inf)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Iterator
-from math import prod
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from allspark_agents.providers.engine.memory import untouched
 from allspark_agents.providers.engine.pages import PAGE
 from allspark_agents.providers.engine.step import Step
 
@@ -60,11 +59,9 @@ class Kernels:
         self.tile = self.small_tile = max(1, 256 // group)
 
     def allocate(self, shape: tuple[int, ...]) -> Tensor:
-        """On a CPU, memory that costs nothing until it is written."""
         if self.device.type != "cpu":
             return torch.empty(shape, dtype=self.dtype, device=self.device)
-        memory = mmap.mmap(-1, prod(shape) * self.dtype.itemsize, access=mmap.ACCESS_COPY)
-        return torch.frombuffer(memory, dtype=self.dtype).view(shape)
+        return untouched(shape, self.dtype)
 
     def rms_norm(self, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         return functional.rms_norm(x, weight.shape, weight, epsilon)

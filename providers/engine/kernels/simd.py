@@ -20,6 +20,8 @@ from numba.extending import models, overload, register_model
 LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16
 """Two of the processor's registers, which is enough independent work to keep it busy."""
 
+binding.initialize_native_asmparser()
+
 intrinsic: Any = extending.intrinsic  # its stub counts the typing context as an argument
 
 _FLOAT, _INT, _SHORT = ir.FloatType(), ir.IntType(32), ir.IntType(16)
@@ -185,6 +187,39 @@ def store(_, target, index, a):
         return context.get_dummy_value()
 
     return types.none(target, types.int64, vector), generate
+
+
+@intrinsic
+def add_pair_products(_, sums, left, at, right, start):
+    """Add to each lane the products of `left`'s two bfloat16 at `at` with its own two in `right`.
+
+    Only for a processor with AVX-512 bf16.
+    """
+
+    def generate(context, builder, signature, values):
+        def read(source, index, kind):
+            return builder.load(
+                builder.bitcast(builder.gep(source, [index]), kind.as_pointer()), align=2
+            )
+
+        def lanes(first, count):
+            return ir.Constant(ir.VectorType(_INT, count), list(range(first, first + count)))
+
+        half = LANES // 2
+        floats, pairs = ir.VectorType(_FLOAT, half), ir.VectorType(_INT, half)
+        one = builder.insert_element(pairs(None), read(values[1], values[2], _INT), _INT(0))
+        everywhere = builder.shuffle_vector(one, one, pairs(None))
+        # As assembly, because the intrinsic's argument types change from one LLVM to the next.
+        kind = ir.FunctionType(floats, [floats, pairs, pairs])
+        halves = []
+        for first in (0, half):
+            own = read(values[3], builder.add(values[4], values[4].type(2 * first)), pairs)
+            before = builder.shuffle_vector(values[0], values[0], lanes(first, half))
+            arguments = [before, own, everywhere]
+            halves.append(builder.asm(kind, "vdpbf16ps $3, $2, $0", "=v,0,v,v", arguments, False))
+        return builder.shuffle_vector(*halves, lanes(0, LANES))
+
+    return vector(vector, left, types.int64, right, types.int64), generate
 
 
 @intrinsic
