@@ -21,6 +21,7 @@ from allspark_agents.errors import UsageError
 from allspark_agents.providers.engine.loading import quiet
 from allspark_agents.training.example import Example
 from allspark_agents.training.learner import Fit, LearnerSettings, not_finite
+from allspark_agents.training.local.frozen import pack_frozen_layers
 from allspark_agents.training.local.packing import Row
 from allspark_agents.training.local.passes import Passes
 
@@ -45,6 +46,7 @@ class LocalLearner:
         self._adapted: peft.PeftModel | None = None
         if settings.weights == "lora":
             self._adapted = _adapt(model, settings, base, seed)
+            pack_frozen_layers(model)
         else:
             model = copy.deepcopy(model).float().requires_grad_()
         self.model = model

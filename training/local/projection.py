@@ -9,8 +9,10 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-_KEPT_PROBABILITIES = 2**26
-"""So many are kept for the backward pass (256 MiB). Past that, each chunk is projected again."""
+_KEPT_PROBABILITIES = 2**27
+"""So many are kept for the backward pass. Past that, each chunk is projected again."""
+_CACHED_VALUES = 2**17
+"""So many logits stay in a core's cache from one pass over them to the next."""
 
 
 class Projection:
@@ -52,17 +54,34 @@ class _Pick(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, targets: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-        logprobs = (logits * scale).log_softmax(-1)
-        probabilities = logprobs.exp()
-        picked = logprobs.gather(-1, targets)
-        entropy = -logprobs.mul_(probabilities).sum(-1)
-        ctx.save_for_backward(probabilities, targets, scale)
+        cached = max(1, _CACHED_VALUES // logits.shape[1]) * torch.get_num_threads()
+        rows = cached if logits.is_cpu else len(logits)
+        probabilities = torch.empty_like(logits)
+        pieces = (each.split(rows) for each in (logits, targets, scale, probabilities))
+        picked, entropy = map(torch.cat, zip(*map(_normalise, *pieces), strict=True))
+        ctx.save_for_backward(probabilities, picked, targets, scale)
         ctx.mark_non_differentiable(entropy)
         return picked, entropy
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        probabilities, targets, scale = ctx.saved_tensors
-        picked = gradients[0] * scale
-        spread = probabilities * -picked.sum(-1, keepdim=True)
-        return spread.scatter_add_(-1, targets, picked), None, None
+        probabilities, picked, targets, scale = ctx.saved_tensors
+        own = gradients[0] * scale
+        total = own.sum(-1, keepdim=True)
+        # At a target, two large terms nearly cancel, so those are not worked out in 16 bits.
+        repeats = targets[:, :, None] == targets[:, None]
+        exact = (repeats * own[:, None]).sum(-1) - total * picked.exp()
+        spread = probabilities * -total.to(probabilities.dtype)
+        return spread.scatter_(-1, targets, exact.to(spread.dtype)), None, None
+
+
+def _normalise(
+    logits: Tensor, targets: Tensor, scale: Tensor, out: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The targets' log-probabilities and the entropies, in fp32. `out` gets the probabilities."""
+    scores = logits.to(torch.float32, copy=True).mul_(scale)
+    scores -= scores.amax(-1, keepdim=True)
+    shares = scores.softmax(-1)
+    out.copy_(shares)
+    top = shares.amax(-1, keepdim=True).log_()
+    return scores.gather(-1, targets) + top, -scores.mul_(shares).sum(-1) - top[:, 0]
