@@ -27,9 +27,13 @@ class SetupError(ProviderError, UsageError):
         super().__init__(message, fatal=True)
 
 
+def how_to_install(extra: str) -> str:
+    return f"In a clone of allspark-agents, run: pip install '.[{extra}]'"
+
+
 def require_extra(module: str) -> None:
     if importlib.util.find_spec(module) is None:
-        raise UsageError(f"This route needs {module}: pip install 'allspark-agents[{module}]'")
+        raise UsageError(f"This route needs {module}. {how_to_install(module)}")
 
 
 def read_key(variable: str, advice: str = "") -> str:

@@ -10,8 +10,6 @@ from itertools import count
 from allspark_agents.errors import UsageError
 from allspark_agents.providers.formats.vocabulary import Vocabulary
 
-INSTALL = "pip install 'allspark-agents[tinker]'"
-
 
 def is_installed() -> bool:
     return find_spec("tml_renderers") is not None

@@ -127,7 +127,7 @@ def test_a_key_named_for_every_model_does_not_go_to_a_hosted_one(stand_in):
 @pytest.mark.parametrize("name", ["vllm:Qwen/Qwen3-8B", "tinker:Qwen/Qwen3-8B"])
 def test_a_missing_extra_names_its_install_command(monkeypatch, name):
     monkeypatch.setattr(failures.importlib.util, "find_spec", lambda module: None)
-    with pytest.raises(UsageError, match=rf"pip install 'allspark-agents\[{name.split(':')[0]}\]'"):
+    with pytest.raises(UsageError, match=rf"pip install '\.\[{name.split(':')[0]}\]'"):
         Writer(name)
 
 
