@@ -79,6 +79,8 @@ class Engine:
             for other in _engines.values()
             if other is not self and set(other._devices) & set(self._devices)
         ]
+        if self._bytes is None and (held := _held_by_torch(self._devices)):
+            others.append(Claim("this process's learner or embedded model", held, None))
         self._bytes = share(self._claim(), others, total)
         lora = {"enable_lora": True, "max_lora_rank": rank, "max_loras": _ADAPTERS_A_BATCH}
         return (lora if rank else {}) | {
@@ -99,6 +101,13 @@ class Engine:
         files = self._checkpoint.weights_folder().glob("*.safetensors")
         weights = sum(file.stat().st_size for file in files) / len(self._devices)
         return Claim(self._checkpoint.base, weights, self._bytes)
+
+
+def _held_by_torch(devices: range) -> int:
+    """vLLM works in other processes, so what torch holds in this one is someone else's."""
+    import torch
+
+    return max(map(torch.cuda.memory_allocated, devices))
 
 
 def engine_for(checkpoint: Checkpoint, options: ModelOptions) -> Engine:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import os
 import shutil
 import tempfile
 import uuid
@@ -19,6 +20,7 @@ from allspark_agents.providers.engine.checkpoint import ADAPTER_CONFIG, ADAPTER_
 from allspark_agents.providers.failures import require_extra
 from allspark_agents.providers.formats import open_format
 from allspark_agents.providers.logprobs import MOST_LOGPROBS, head_of, refuse_truncation
+from allspark_agents.providers.remote.dialects import MAX_STOPS
 from allspark_agents.providers.versions import Versions
 from allspark_agents.providers.vllm.engine import Engine, engine_for
 from allspark_agents.sampler import Completion, Counts, Offers, OnTokens, Request
@@ -31,6 +33,8 @@ _adapter_numbers = itertools.count(1)
 
 def open_vllm(name: str, options: ModelOptions) -> Model:
     require_extra("vllm")
+    # It logs to standard output, where --json promises only JSON.
+    os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
     checkpoint = locate(name.partition(":")[2])
     format = open_format(options.tokenizer or checkpoint.base, options)
     asked = options.context or _DEFAULT_CONTEXT
@@ -84,7 +88,8 @@ class VllmSampler:
     def _copy(self, source: Path) -> _Adapter:
         folder = tempfile.TemporaryDirectory(prefix="allspark-adapter-")
         try:
-            rank = read_object(source / ADAPTER_CONFIG)["r"]
+            settings = read_object(source / ADAPTER_CONFIG)
+            rank = max([settings["r"], *(settings.get("rank_pattern") or {}).values()])
             for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS):
                 shutil.copy(source / name, folder.name)
         except (OSError, KeyError) as error:
@@ -99,14 +104,14 @@ class VllmSampler:
         adapter.folder.cleanup()
 
 
-def sampling_params(request: Request, *, stream: bool) -> Any:
+def _sampling_params(request: Request, *, stream: bool) -> Any:
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 
     return SamplingParams(
         **request.sampling.model_dump(),
         max_tokens=request.max_tokens,
         seed=request.seed,
-        stop=list(request.stop_strings),
+        stop=list(request.stop_strings[:MAX_STOPS]),
         stop_token_ids=sorted(request.stop_ids),
         include_stop_str_in_output=True,
         skip_special_tokens=False,
@@ -118,14 +123,15 @@ def sampling_params(request: Request, *, stream: bool) -> Any:
 async def _generate(
     llm: Any, request: Request, adapter: _Adapter | None, on_tokens: OnTokens | None
 ) -> Completion:
+    from vllm.inputs import tokens_input
     from vllm.lora.request import LoRARequest
 
     lora = adapter and LoRARequest(f"adapter-{adapter.number}", adapter.number, adapter.folder.name)
     ids: list[int] = []
     rows: list[dict[int, float]] = []
     try:
-        settings = sampling_params(request, stream=on_tokens is not None)
-        prompt = {"prompt_token_ids": list(request.ids)}
+        settings = _sampling_params(request, stream=on_tokens is not None)
+        prompt = tokens_input(list(request.ids))
         outputs = llm.generate(prompt, settings, uuid.uuid4().hex, lora_request=lora)
         async with aclosing(outputs):  # closing it aborts the request
             async for output in outputs:

@@ -2,12 +2,14 @@
 
 import asyncio
 import inspect
+import json
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import pytest
 from aiohttp import web
-from vllm import CompletionOutput, RequestOutput, SamplingParams
+from vllm import CompletionOutput, RequestOutput, SamplingParams, envs
 from vllm.entrypoints.openai.completion.protocol import CompletionRequest, CompletionResponse
 from vllm.entrypoints.serve.lora.protocol import LoadLoRAAdapterRequest, UnloadLoRAAdapterRequest
 from vllm.logprobs import Logprob
@@ -84,6 +86,7 @@ def engines(monkeypatch):
 
     async def generate(llm, prompt, settings, request_id, lora_request):
         assert isinstance(settings, SamplingParams)
+        assert prompt["type"] == "token"  # a raw prompt is deprecated
         assert not lora_request or Path(lora_request.lora_path, "adapter_config.json").is_file()
         ids = [97] * settings.max_tokens
         row = {97: Logprob(-3.0, 3), 98: Logprob(-1.0, 1), 99: Logprob(-2.0, 2)}
@@ -166,3 +169,30 @@ def test_each_version_is_a_new_adapter_and_cancelling_aborts(engines, tmp_path):
 
     run(cancel_midway())
     assert engines[1].open == 0
+
+
+def test_more_handoff_strings_than_vllm_takes_are_left_to_the_caller(engines, tmp_path):
+    sampler = Writer(f"vllm:{tiny_models.qwen3(tmp_path)}", device="cuda:6").model.samplers[0]
+    run(sampler.sample(replace(REQUEST, stop_strings=tuple("abcdef"))))
+    assert engines[0].generate.call_args.args[1].stop == list("abcd")
+
+
+def test_the_engine_has_room_for_an_adapters_largest_rank(engines, tmp_path):
+    adapter = Path(tiny_models.lora(tiny_models.qwen3(tmp_path / "base"), tmp_path / "adapter"))
+    config = adapter / "adapter_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"rank_pattern": {"q_proj": 48}}))
+    run(Writer(f"vllm:{adapter}", device="cuda:7").model.samplers[0].load())
+    assert engines[0].arguments.max_lora_rank == 64
+
+
+def test_a_learner_on_the_same_gpu_keeps_an_equal_part(engines, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.cuda.memory_allocated", lambda device: 8 * 2**30)
+    run(Writer(f"vllm:{tiny_models.qwen3(tmp_path)}", device="cuda:8").model.samplers[0].load())
+    assert engines[0].arguments.gpu_memory_utilization == pytest.approx(0.4, abs=0.001)
+
+
+def test_vllm_is_told_to_keep_its_log_off_standard_output(tmp_path, monkeypatch):
+    monkeypatch.delenv("VLLM_LOGGING_STREAM", raising=False)
+    assert envs.VLLM_LOGGING_STREAM == "ext://sys.stdout"
+    Writer(f"vllm:{tiny_models.qwen3(tmp_path)}", device="cuda:9")
+    assert envs.VLLM_LOGGING_STREAM == "ext://sys.stderr"
