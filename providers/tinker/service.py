@@ -7,6 +7,8 @@ from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+import httpx
+
 from allspark_agents.errors import ProviderError
 from allspark_agents.providers.catalogue import load_catalogue
 from allspark_agents.providers.failures import (
@@ -19,6 +21,8 @@ from allspark_agents.providers.failures import (
 
 if TYPE_CHECKING:
     from tinker import RestClient, ServiceClient
+
+_CONNECT_SECONDS = 20
 
 
 @cache
@@ -43,8 +47,23 @@ def records() -> RestClient:
     return client
 
 
-def _url() -> str | None:
-    return os.environ.get("TINKER_BASE_URL")
+def _url() -> str:
+    sdk()
+    from tinker.lib.base_url import resolve_base_url
+
+    return _reachable(resolve_base_url())
+
+
+@cache
+def _reachable(url: str) -> str:
+    """The SDK would try a dead address for five minutes, in silence and deaf to Ctrl-C."""
+    try:
+        httpx.head(url, timeout=_CONNECT_SECONDS)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        passing = isinstance(error, httpx.NetworkError | httpx.TimeoutException)
+        said = f"Cannot reach Tinker: {scrub(str(error), ())}. Check the network."
+        raise ProviderError(said, retryable=passing, fatal=not passing) from None
+    return url
 
 
 def _key_env() -> str:
@@ -52,7 +71,7 @@ def _key_env() -> str:
 
 
 @cache
-def _service(key: str, url: str | None) -> ServiceClient:
+def _service(key: str, url: str) -> ServiceClient:
     client: ServiceClient = sdk().ServiceClient(api_key=key, base_url=url)
     return client
 

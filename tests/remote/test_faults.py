@@ -2,6 +2,7 @@
 
 import gc
 import resource
+import socket
 import traceback
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ import pytest
 from aiohttp import web
 
 from allspark_agents import CostCapReached, Pair, Plan, Price, ProviderError, Retries, Writer
+from allspark_agents.errors import UsageError
 from allspark_agents.providers.failures import status_failure
 from support.standin import INKLING, KIMI, QWEN, StandIn, flaky
 
@@ -258,3 +260,15 @@ def test_retry_after_comes_through_litellm(stand_in):
     error = caught.value
     assert (error.retry_after, error.retryable, error.billed) == (0, True, False)
     assert len(host.asked) == 1
+
+
+def test_tinker_out_of_reach_is_reported_before_the_sdk_starts_to_wait(monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("TINKER_BASE_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        monkeypatch.setenv("TINKER_API_KEY", "tml-key")
+        with pytest.raises(UsageError, match="Cannot reach Tinker"):
+            Writer("tinker://run/sampler_weights/1")
+        with pytest.raises(ProviderError, match="Cannot reach Tinker") as caught:
+            Pair(None, Writer("kimi", retries=0)).solve("Why?")
+    assert caught.value.retryable and not caught.value.billed
