@@ -5,7 +5,7 @@ PROBLEM := A baker fills 12 trays with 9 rolls each and sells 45 rolls. How many
 
 DATA ?= ../shared/data
 
-.PHONY: demo test lint speed reproduce
+.PHONY: demo test lint lowest speed reproduce
 
 demo: .venv/installed
 	$(BIN)/allspark solve "$(PROBLEM)" --temperature 0
@@ -21,6 +21,9 @@ lint: .venv/installed-dev
 	$(INSTALL) --no-deps --no-compile --target build/typed .
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p allspark_agents
 	cd build/typed && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
+
+lowest:
+	.ci/lowest
 
 speed: .venv/installed-dev
 	$(BIN)/python benchmarks/speed/run.py

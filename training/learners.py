@@ -75,7 +75,15 @@ def _local_learner(recipe: Recipe, model: PreTrainedModel, checkpoint: Path | No
 
     kind = CrewLearner if _launched_together() else LocalLearner
     seed = derive_seed(recipe.seed, "adapter")
-    learner = kind(model, recipe.learner, base=locate(recipe.model).base, seed=seed)
+    found = locate(recipe.model)
+    learner = kind(
+        model,
+        recipe.learner,
+        base=found.base,
+        seed=seed,
+        revision=None if Path(found.base).is_dir() else found.base_revision,
+        trust_remote_code=recipe.load.trust_remote_code,
+    )
     if checkpoint:
         learner.restore(checkpoint)
     return learner

@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -17,35 +18,46 @@ from allspark_agents.errors import UsageError
 from allspark_agents.providers.engine.checkpoint import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_object
 from allspark_agents.providers.engine.products import Product, product
 
-if TYPE_CHECKING:
-    from allspark_agents.providers.engine.leaves import Linear
-    from allspark_agents.providers.engine.network import Network
-
 _KEY = re.compile(r"base_model\.model\.(?P<module>.+)\.lora_(?P<half>[AB])\.weight")
-_VARIANTS = ("use_dora", "alora_invocation_tokens", "layer_replication", "target_parameters")
+_VARIANTS = (
+    *("use_dora", "use_bdlora", "use_qalora", "arrow_config", "kasa_config"),
+    *("alora_invocation_tokens", "layer_replication", "target_parameters"),
+)
 _RANK_MULTIPLE = 32
 """Zeros fill the rank out to a width that the fastest products take."""
-_CHANGES_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
+_LEAVES_THE_BASE = ("true", "false", "gaussian", "eva", "orthogonal", "mica", "nora")
+"""Other starts, such as PiSSA, rewrite the weights under the adapter."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Site:
+    """Projections of one input, which the engine runs as one product."""
+
+    inputs: int
+    outputs: dict[str, int]
+    """By the name of each projection's module."""
+    weight: Tensor
+    """The first one's, for its device and type."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Adapter:
-    products: dict[Linear, tuple[Product, Product]]
+    products: dict[Site, tuple[Product, Product]]
     """Down to the rank, and back up with the scale folded in."""
     number: int = field(default_factory=itertools.count().__next__)
 
 
-def read_adapter(folder: Path, network: Network) -> Adapter:
+def read_adapter(folder: Path, sites: Iterable[Site]) -> Adapter:
     settings = read_object(folder / ADAPTER_CONFIG)
     if variant := _variant(settings):
         raise _not_plain(folder, variant)
     halves = _read_halves(folder, settings)
     products = {}
-    for linear in network.linears:
-        if any(name in halves for name in linear.outputs):
-            stacked = (half.to(linear.weight) for half in _stack(folder, linear, halves))
+    for site in sites:
+        if any(name in halves for name in site.outputs):
+            stacked = (half.to(site.weight) for half in _stack(folder, site, halves))
             down, up = map(product, stacked)
-            products[linear] = (down, up)
+            products[site] = (down, up)
     if halves:
         raise UsageError(
             f"The adapter in {folder} is for another model: ours has no {min(halves)}."
@@ -56,7 +68,7 @@ def read_adapter(folder: Path, network: Network) -> Adapter:
 def _variant(settings: dict[str, Any]) -> str | None:
     if settings.get("peft_type") != "LORA":
         return str(settings.get("peft_type"))
-    if (start := str(settings.get("init_lora_weights"))).startswith(_CHANGES_THE_BASE):
+    if (start := str(settings.get("init_lora_weights", True))).lower() not in _LEAVES_THE_BASE:
         return start
     return next((name for name in _VARIANTS if settings.get(name)), None)
 
@@ -86,13 +98,11 @@ def _scale(settings: dict[str, Any], module: str, rank: int) -> float:
     return alpha / (math.sqrt(rank) if settings.get("use_rslora") else rank)
 
 
-def _stack(
-    folder: Path, linear: Linear, halves: dict[str, dict[str, Tensor]]
-) -> tuple[Tensor, Tensor]:
+def _stack(folder: Path, site: Site, halves: dict[str, dict[str, Tensor]]) -> tuple[Tensor, Tensor]:
     """One pair of matrices for all the projections in a fused product. Takes them from `halves`."""
-    inputs = linear.in_features
+    inputs = site.inputs
     downs, ups = [], []
-    for name, outputs in linear.outputs.items():
+    for name, outputs in site.outputs.items():
         pair = halves.pop(name, {"A": torch.zeros(0, inputs), "B": torch.zeros(outputs, 0)})
         down, up = pair.get("A"), pair.get("B")
         if down is None or up is None or (down.shape[1], *up.shape) != (inputs, outputs, len(down)):

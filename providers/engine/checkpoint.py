@@ -46,7 +46,7 @@ class Checkpoint:
             return Path(self.base)
         from huggingface_hub import snapshot_download
 
-        wanted = ["*.json", "model*.safetensors"]
+        wanted = ["*.json", "*.py", "*.model", "*.tiktoken", "merges.txt", "model*.safetensors"]
         try:
             return Path(
                 snapshot_download(self.base, revision=self.base_revision, allow_patterns=wanted)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from allspark_agents.providers.engine.adapters import Adapter
+from allspark_agents.providers.engine.adapters import Adapter, Site
 from allspark_agents.providers.engine.kernels.plain import Attention, Kernels, Rotation
 from allspark_agents.providers.engine.products import product
 from allspark_agents.providers.engine.step import Step
@@ -44,8 +44,9 @@ class Linear(nn.Module):
         super().__init__()
         modules = list(parts.values())
         weights = [each.weight.T if isinstance(each, Conv1D) else each.weight for each in modules]
-        self.outputs = {name: len(weight) for name, weight in zip(parts, weights, strict=True)}
+        outputs = {name: len(weight) for name, weight in zip(parts, weights, strict=True)}
         self.in_features = weights[0].shape[1]
+        self.site = Site(self.in_features, outputs, weights[0])
         self.weight, self.bias = modules[0].weight, modules[0].bias  # some models look at these
         joined, bias = weights[0], self.bias
         if len(modules) > 1:
@@ -53,9 +54,7 @@ class Linear(nn.Module):
             bias = None if bias is None else torch.cat([each.bias for each in modules])
             if not current.pack:
                 # The originals become views of the joined copy, so that there is still only one.
-                for weight, view in zip(
-                    weights, joined.split([*self.outputs.values()]), strict=True
-                ):
+                for weight, view in zip(weights, joined.split([*outputs.values()]), strict=True):
                     weight.data = view
         self._product = product(joined, bias, pack=current.pack)
         self._current = current
@@ -66,7 +65,7 @@ class Linear(nn.Module):
         flat = x if x.ndim == 2 else x.flatten(0, -2)
         change = None
         for adapter, gate in self._current.adapters:
-            if pair := adapter.products.get(self):
+            if pair := adapter.products.get(self.site):
                 low = pair[0](flat)
                 change = pair[1](low if gate is None else low.mul_(gate), change)
         result = self._product(flat, change)

@@ -44,7 +44,7 @@ class Network:
             hook.install(self._model)
         swap_leaves(self._model, self._current, family, self._layers)
         self._model.get_output_embeddings().register_forward_pre_hook(self._current.narrow_to_rows)
-        self.linears = [each for each in self._model.modules() if isinstance(each, Linear)]
+        self.sites = [each.site for each in self._model.modules() if isinstance(each, Linear)]
 
     @property
     def cache_shape(self) -> tuple[int, int, int] | None:

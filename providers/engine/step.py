@@ -6,17 +6,15 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from allspark_agents.providers.engine.adapters import Adapter
 from allspark_agents.providers.engine.pages import PAGE
-
-if TYPE_CHECKING:
-    from allspark_agents.providers.engine.adapters import Adapter
 
 Integers = NDArray[np.int64]
 

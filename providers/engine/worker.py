@@ -76,7 +76,7 @@ class Worker:
         base = self.base.network
         with self._on_device():
             if (folder / ADAPTER_CONFIG).is_file():
-                return Weights(base, read_adapter(folder, base))
+                return Weights(base, read_adapter(folder, base.sites))
             model = self._load_model(str(folder))
             if _shapes(model) != _shapes(self._model):
                 raise UsageError(f"The model in {folder} is not shaped like the one that is open.")

@@ -139,6 +139,8 @@ def test_adapters_that_we_would_get_wrong_are_refused(folders, tmp_path):
     key = min(tensors)
     cases = [
         ("use_dora", {"use_dora": True}, {}),
+        ("astra", {"init_lora_weights": "astra"}, {}),
+        ("OLoRA", {"init_lora_weights": "OLoRA"}, {}),
         ("not a plain LoRA", {}, {"base_model.model.lm_head.weight": torch.ones(2, 2)}),
         ("not numbers", {}, {key: tensors[key] * torch.nan}),
         ("does not fit", {}, {key: torch.ones(4, 7)}),

@@ -6,7 +6,7 @@ import copy
 import math
 import warnings
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from safetensors.torch import save_file
 from torch.nn import functional
-from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoTokenizer, PreTrainedModel
 
 from allspark_agents.errors import UsageError
 from allspark_agents.providers.engine.loading import quiet
@@ -32,20 +32,32 @@ class LocalLearner:
     """`model`'s own tensors never change, so the frozen partner can share them.
 
     Trained weights are fp32 whatever the model's type is. `base` is the name that a saved adapter
-    gives for its model.
+    gives for its model, and `revision` its commit on the hub.
     """
 
     def __init__(
-        self, model: PreTrainedModel, settings: LearnerSettings, *, base: str, seed: int
+        self,
+        model: PreTrainedModel,
+        settings: LearnerSettings,
+        *,
+        base: str,
+        seed: int,
+        revision: str | None = None,
+        trust_remote_code: bool = False,
     ) -> None:
         dtype = model.dtype
         if dtype == torch.float16:
             raise UsageError("Gradients underflow in float16: train in bfloat16 or float32.")
         self._settings = settings
-        self._base = base
+        self._open_tokenizer = cache(
+            lambda: AutoTokenizer.from_pretrained(
+                base, revision=revision, trust_remote_code=trust_remote_code
+            )
+        )
         self._adapted: peft.PeftModel | None = None
         if settings.weights == "lora":
             self._adapted = _adapt(model, settings, base, seed)
+            self._adapted.peft_config["default"].revision = revision
             pack_frozen_layers(model)
         else:
             model = copy.deepcopy(model).float().requires_grad_()
@@ -102,7 +114,7 @@ class LocalLearner:
         if self._adapted is None:
             with quiet():
                 self.model.save_pretrained(folder)
-                self._tokenizer.save_pretrained(folder)
+                self._open_tokenizer().save_pretrained(folder)
         else:
             self._adapted.peft_config["default"].save_pretrained(str(folder))
             weights = peft.get_peft_model_state_dict(self._adapted, save_embedding_layers=False)
@@ -118,10 +130,6 @@ class LocalLearner:
         for weight, saved in zip(self.weights, state["weights"], strict=True):
             weight.data.copy_(saved)
         self._optimiser.load_state_dict(state["optimiser"])
-
-    @cached_property
-    def _tokenizer(self) -> PreTrainedTokenizerBase:
-        return AutoTokenizer.from_pretrained(self._base)
 
 
 def _adapt(
