@@ -1,6 +1,7 @@
 """Measures each student alone and with each teacher, and prints the table."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 
@@ -14,7 +15,7 @@ from allspark_agents.staging import Staging
 
 SETS = ("familiar", "unseen")
 CEILINGS = Plan(max_reasoning=384, max_answer=10)
-ALONE, UNTRAINED = "alone", "untrained"
+NONE, UNTRAINED = "none", "untrained"
 AT_ONCE = 192
 
 
@@ -33,66 +34,81 @@ class StepByStep(Pair):
         return super().identity() | {"prompt": "step by step"}
 
 
-def measure(out: Path, size: str, teachers: Sequence[str], limit: int | None) -> None:
-    """The student of this size, alone and with each of these teachers."""
-    student = Writer(model(size), temperature=0)
-    solvers = {ALONE: best_alone(out, size, student)}
-    solvers |= {name: Pair(teacher(out, name), student, plan=CEILINGS) for name in teachers}
+def measure(out: Path, student: str, teacher: str, limit: int | None) -> None:
+    """One row of the table on both sets. Either writer may be NONE."""
+    if teacher == NONE:
+        solver = best_alone(out, student)
+    elif student == NONE:
+        solver = Pair(None, teacher_of(out, teacher), plan=CEILINGS)
+    else:
+        solver = Pair(teacher_of(out, teacher), greedy(model(student)), plan=CEILINGS)
     for problems in SETS:
-        run(out, size, problems, solvers, limit)
+        folder = out / "results" / problems / student / teacher
+        timed_run(out / "problems" / f"{problems}.jsonl", solver, folder, limit)
 
 
-def measure_teachers_alone(out: Path, teachers: Sequence[str], limit: int | None) -> None:
-    solvers = {name: Pair(None, teacher(out, name), plan=CEILINGS) for name in teachers}
-    for problems in SETS:
-        run(out, "none", problems, solvers, limit)
+def greedy(name: str | Path) -> Writer:
+    return Writer(name, temperature=0)
 
 
-def teacher(out: Path, name: str) -> Writer:
-    return Writer(model("135M") if name == UNTRAINED else out / "teachers" / name, temperature=0)
+def teacher_of(out: Path, name: str) -> Writer:
+    return greedy(model("135M") if name == UNTRAINED else out / "teachers" / name)
 
 
-def best_alone(out: Path, size: str, student: Writer) -> Pair:
+def best_alone(out: Path, size: str) -> Pair:
     """The better prompt on 100 development problems."""
     prompts = {
-        "plain": Pair(None, student, plan=CEILINGS),
-        "step by step": StepByStep(None, student, plan=CEILINGS),
+        "plain": Pair(None, greedy(model(size)), plan=CEILINGS),
+        "step by step": StepByStep(None, greedy(model(size)), plan=CEILINGS),
     }
-    arms = evaluation.summarise(run(out, size, "development", prompts, 100)).arms
-    return prompts[max(arms, key=lambda arm: arm.accuracy).name]
+    problems = load_problems(out / "problems" / "development.jsonl")
+    experiment = evaluation.Experiment(problems, evaluation.arms_of(prompts), limit=100)
+    results = evaluation.run(experiment, out / "prompts" / size, concurrency=AT_ONCE)
+    return prompts[max(evaluation.summarise(results).arms, key=lambda arm: arm.accuracy).name]
 
 
-def run(
-    out: Path, student: str, problems: str, solvers: dict[str, Pair], limit: int | None
-) -> evaluation.Results:
-    loaded = load_problems(out / "problems" / f"{problems}.jsonl")
-    experiment = evaluation.Experiment(loaded, evaluation.arms_of(solvers), limit=limit)
-    return evaluation.run(experiment, out / "results" / student / problems, concurrency=AT_ONCE)
+def timed_run(problems: Path, solver: Pair, folder: Path, limit: int | None) -> None:
+    """An arm runs by itself, so that the processor's time is all its own."""
+    if (clock := folder.with_name(f"{folder.name}.seconds")).exists():
+        return
+    arms = evaluation.arms_of({folder.name: solver})
+    experiment = evaluation.Experiment(load_problems(problems), arms, limit=limit)
+    earlier = len(evaluation.load_results(folder).attempts) if folder.exists() else 0
+    solver.solve("What is 2 + 2?")  # loads the models
+    start = time.process_time()
+    made = len(evaluation.run(experiment, folder, concurrency=AT_ONCE).attempts) - earlier
+    clock.write_text(str((time.process_time() - start) / made if made else float("nan")))
 
 
-def table(out: Path) -> Iterator[str]:
-    """Markdown. Each difference is from that student alone, on the problems that both took."""
-    yield "| student | teacher | set | problems | accuracy | difference (95%) | tokens |"
-    yield "|---|---|---|---|---|---|---|"
+def table(out: Path, rows: list[tuple[str, str]]) -> Iterator[str]:
+    """Markdown. Each difference is from that student alone, on the same problems."""
     for problems in SETS:
-        for folder in sorted((out / "results").glob(f"*/{problems}")):
-            results = evaluation.load_results(folder)
-            for arm in results.arms:
-                yield f"| {folder.parent.name} | {arm} | {problems} | {row(results, arm)} |"
+        yield f"\n{problems}:\n"
+        yield "| student | teacher | accuracy | difference (95%) | tokens | seconds | cut off |"
+        yield "|---|---|---|---|---|---|---|"
+        for student, teacher in rows:
+            cells = row(out / "results" / problems / student, teacher)
+            yield f"| {student} | {teacher} | {' | '.join(cells)} |"
 
 
-def row(results: evaluation.Results, arm: str) -> str:
-    scores, attempts = evaluation.task_scores(results, arm), list(results.of_arm(arm))
-    compared = arm != ALONE and ALONE in results.arms
-    cells = [
-        str(len(scores)),
-        f"{100 * fmean(scores.values()):.1f}",
-        difference(scores, evaluation.task_scores(results, ALONE)) if compared else "",
+def row(student: Path, teacher: str) -> list[str]:
+    results = evaluation.load_results(student / teacher)
+    attempts = list(results.of_arm(teacher))
+    compared = NONE not in (student.name, teacher)
+    return [
+        f"{100 * fmean(scores(student / teacher).values()):.1f}",
+        difference(student / teacher, student / NONE) if compared else "",
         f"{fmean(each.retained for each in attempts):.0f}",
+        f"{float((student / f'{teacher}.seconds').read_text()):.2f}",
+        f"{fmean(each.forced for each in attempts):.0%}",
     ]
-    return " | ".join(cells)
 
 
-def difference(scores: dict[str, float], against: dict[str, float]) -> str:
-    found = evaluation.paired([scores[task] - against[task] for task in scores if task in against])
+def scores(folder: Path) -> dict[str, float]:
+    return evaluation.task_scores(evaluation.load_results(folder), folder.name)
+
+
+def difference(folder: Path, other: Path) -> str:
+    own, against = scores(folder), scores(other)
+    found = evaluation.paired([own[task] - against[task] for task in own if task in against])
     return f"{100 * found.mean:+.1f} ({100 * found.low:+.1f} to {100 * found.high:+.1f})"

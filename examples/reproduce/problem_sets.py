@@ -4,12 +4,14 @@ import random
 import re
 from pathlib import Path
 
+from varied import varied_problems, with_asides
+
 from allspark_agents.benchmarks.problem import Problem
 from allspark_agents.benchmarks.problems import generate_problems, load_problems, save_problems
 from allspark_agents.seeds import derive_seed
 from allspark_agents.training.data import template_of
 
-FAMILIAR, DEVELOPMENT, GENERATED, GSM8K = 300, 200, 1200, 800
+FAMILIAR, DEVELOPMENT, GENERATED, GSM8K, VARIED = 300, 200, 1200, 800, 4400
 OPENINGS = ["The", "First", "Step", "Let", "We", "If", "There", "1", "\\"]
 LEAD_IN = "To solve this, we calculate:"
 """After a bare equation, a student is worse at the arithmetic and often ends its reply."""
@@ -26,12 +28,18 @@ def write_all(data: Path, out: Path) -> None:
     save(out, "development", shuffled[FAMILIAR : FAMILIAR + DEVELOPMENT])
 
     # The recipe also drops whatever matches those three once names and numbers are masked.
-    measured = [words(problem) for problem in shuffled[: FAMILIAR + DEVELOPMENT] + unseen]
-    save(out, "stories", worked([each for each in stories if is_new(each, measured)]))
+    held = shuffled[: FAMILIAR + DEVELOPMENT] + unseen
+    measured = [words(problem) for problem in held]
+    stories = [each for each in stories if is_new(each, measured)]
+    save(out, "stories", worked(stories))
     save(out, "generated", worked(generate_problems(GENERATED, difficulty="medium")))
     school = worked(load_problems(data / "gsm8k" / "train.jsonl"))
     school.sort(key=lambda problem: len(problem.text) + 4 * len(problem.solution))
     save(out, "gsm8k", school[:GSM8K])  # longer ones are beyond a 135M teacher
+
+    barred = set(map(template_of, held))  # an aside would hide a match from the recipe
+    save(out, "asides", worked(with_asides([p for p in stories if template_of(p) not in barred])))
+    save(out, "varied", worked(varied_problems(VARIED)))
 
 
 def words(problem: Problem) -> set[str]:

@@ -11,9 +11,11 @@ HERE = Path(__file__).resolve().parent
 RECIPES = {
     "shipped": ("teacher.toml", {}),
     "second-seed": ("teacher.toml", {"seed": 1}),
+    "varied": ("varied.toml", {}),
     "allspark-rl-only": ("rl_only.toml", {}),
     "ordinary-rl": ("rl_only.toml", {"rl.method": "ordinary"}),
 }
+WEIGHTS = "adapter_model.safetensors"
 WARM_START = "warm-start-only"
 """The shipped teacher as it was before its RL."""
 
@@ -27,6 +29,12 @@ def train_teacher(name: str, out: Path) -> None:
             keep(folder, warm)
         train(HERE / recipe, folder, overrides=overrides, listener=view)
     keep(folder, out / "teachers" / name)
+
+
+def rl_was_kept(out: Path) -> bool:
+    """Whether the shipped teacher's best checkpoint differs from its warm start."""
+    before, after = (out / "teachers" / name / WEIGHTS for name in (WARM_START, "shipped"))
+    return before.read_bytes() != after.read_bytes()
 
 
 def keep(run: Path, teacher: Path) -> None:
