@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import socket
 import subprocess
 import time
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from functools import partial
 
 import httpx
 from peers import LLAMA_SERVER, gguf_path
-from workloads import Result, Rows, Trial, Workload
+from workloads import Result, Rows, Trial, Workload, free_port
 
 
 def sample(trial: Trial, *options: str) -> Result:
@@ -55,8 +54,7 @@ def _extend(
 
 @contextmanager
 def _server(model: str, options: tuple[str, ...]) -> Iterator[httpx.Client]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     address = ("--host", "127.0.0.1", "--port", str(port))
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
     url = f"http://127.0.0.1:{port}"

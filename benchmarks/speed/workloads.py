@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import socket
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,6 +16,11 @@ LARGE = "HuggingFaceTB/SmolLM2-360M-Instruct"
 RANK = 16
 
 Rows = list[list[int]]
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 @dataclass(frozen=True, slots=True)
