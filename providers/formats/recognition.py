@@ -41,7 +41,9 @@ def confirm(family: Family, source: str, files: ModelFiles, vocabulary: Vocabula
                 f"Set the family option to one of {', '.join(built_in())}, or to a TOML file that "
                 f"defines its own; {family.name} runs it with no reasoning channel."
             )
-    elif (ends := declared_ends(files, vocabulary)) and family.stops[0] not in ends:
+    elif (
+        family.stops and (ends := declared_ends(files, vocabulary)) and family.stops[0] not in ends
+    ):
         raise UsageError(
             f"It has the chat template of {family.name} but does not end its turns with "
             f"{family.stops[0]}, so it may be a base model. Set the family option to base or to "

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 
 from jinja2 import Template
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 
 # transformers' tag for marking trained text. It prints its body.
 _GENERATION = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
@@ -28,10 +29,32 @@ def _raise_exception(message: str) -> NoReturn:
     raise ValueError(message)
 
 
+class _Namespace(Namespace):
+    """jinja's own takes any name, so a template could give it Python's special methods."""
+
+    def __init__(self, /, *pairs: Any, **values: Any) -> None:
+        super().__init__()
+        for name, value in dict(*pairs, **values).items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if str(name).startswith("_"):
+            raise ValueError(f"a namespace may not hold {name}")
+        super().__setitem__(name, value)
+
+
+class _Dict:
+    """Stands for the type, whose unbound methods would change what the sandbox holds fixed."""
+
+    __call__ = staticmethod(dict)
+    fromkeys = staticmethod(dict.fromkeys)
+
+
 _SANDBOX = ImmutableSandboxedEnvironment(
     trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
 )
 _SANDBOX.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+_SANDBOX.globals.update(dict=_Dict(), namespace=_Namespace)
 _SANDBOX.globals["raise_exception"] = _raise_exception
 _SANDBOX.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
 

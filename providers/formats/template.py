@@ -18,6 +18,7 @@ from allspark_agents.providers.formats import sandbox
 
 MAX_TEMPLATE_CHARACTERS = 200_000
 MAX_SECONDS = 10.0
+_NO_TOOLS = {"tools": None, "documents": None}  # left undefined, they would be "not none"
 
 
 class ChatTemplate:
@@ -29,7 +30,7 @@ class ChatTemplate:
         self._run(None, "The chat template is not valid")
 
     def render(self, messages: list[dict[str, str]], arguments: Mapping[str, Any]) -> str:
-        variables = {**arguments, "messages": messages, "add_generation_prompt": True}
+        variables = {**_NO_TOOLS, **arguments, "messages": messages, "add_generation_prompt": True}
         return self._run(variables, "The chat template refuses these messages")
 
     def _run(self, variables: dict[str, Any] | None, complaint: str) -> str:
