@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypeAlias, Unpack
 
 from allspark_agents.benchmarks.evaluation.arms import Arm, Control, arms_of, standard_arms
 from allspark_agents.benchmarks.evaluation.experiment import Experiment
@@ -27,6 +27,8 @@ from allspark_agents.ui.report_page import report_frame
 from allspark_agents.ui.report_sections import extra_sections
 from allspark_agents.ui.report_terminal import print_report
 from allspark_agents.writer import WriterLike
+
+Data: TypeAlias = str | os.PathLike[str] | Iterable[Problem] | Iterable[Mapping[str, Any]]
 
 
 class ShownReport(Report):
@@ -50,7 +52,7 @@ def load_report(*folders: str | os.PathLike[str]) -> ShownReport:
 
 
 def evaluate(
-    data: str | os.PathLike[str] | Iterable[Problem],
+    data: Data,
     student: WriterLike | None = None,
     teachers: WriterLike | Sequence[WriterLike] | None = None,
     *,
@@ -67,7 +69,7 @@ def evaluate(
 ) -> ShownReport:
     """Compare the student alone with the student under each teacher, and with any `solvers`.
 
-    `data` is a name or file for `load_problems`, or problems. With `out`, the same call resumes
+    `data` is a source for `load_problems`, or problems. With `out`, the same call resumes
     and the report is saved there. Without a student, solvers are compared with the first.
     Progress goes to standard error, unless `on_progress` is given or is None.
     """
@@ -95,14 +97,12 @@ def evaluate(
     return report
 
 
-def _problems(
-    data: str | os.PathLike[str] | Iterable[Problem], verifier: str | Callable[..., Any] | None
-) -> list[Problem]:
+def _problems(data: Data, verifier: str | Callable[..., Any] | None) -> list[Problem]:
     if isinstance(data, str | os.PathLike):
         return load_problems(data if isinstance(data, str) else Path(data), verifier=verifier)
-    problems = list(data)
+    problems: list[Any] = list(data)
     if not all(isinstance(problem, Problem) for problem in problems):
-        raise UsageError("The data is a set's name, a file, or a list of Problem records.")
+        return load_problems(problems, verifier=verifier)
     if verifier is not None:
         raise UsageError("Problem records name their own verifiers, so `verifier` cannot apply.")
     return problems

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from allspark_agents.benchmarks.problems.columns import USUAL_NAMES
 from allspark_agents.benchmarks.problems.json_files import as_row, json_rows
-from allspark_agents.benchmarks.problems.rows import Row, as_typed
+from allspark_agents.benchmarks.problems.rows import MAX_BYTES, Row, limited
+from allspark_agents.benchmarks.problems.sheets import sheet_rows
 from allspark_agents.benchmarks.problems.tables import text_rows
 from allspark_agents.errors import UsageError
 from allspark_agents.files import read_limited
 
-MAX_FILE_BYTES = 2**31
+_ARCHIVES = (".gz", ".tgz", ".bz2", ".xz", ".zst", ".zip", ".tar")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _APPS_FILES = ("question.txt", "input_output.json", "starter_code.py")
 
@@ -25,56 +24,33 @@ def read_rows(path: Path, named: Collection[str] = ()) -> list[Row]:
     known = {*named, *" ".join(USUAL_NAMES.values()).split()}
     if path.is_dir():
         return _folder_rows(path)
-    if path.suffix.lower() in _SPREADSHEETS:
-        from allspark_agents.benchmarks.problems.sheets import sheet_rows
-
+    suffix = path.suffix.lower()
+    if suffix in _ARCHIVES:
+        raise UsageError("it is compressed or an archive; unpack it first.")
+    if suffix in _SPREADSHEETS:
         return sheet_rows(path, known)
-    if path.suffix.lower() == ".parquet":
-        return _parquet_rows(path)
+    if suffix == ".parquet":
+        from allspark_agents.benchmarks.problems.parquet import parquet_rows
+
+        return parquet_rows(path)
     text = _read_text(path)
-    is_table = path.suffix.lower() in (".csv", ".tsv")
-    is_json = path.suffix.lower() in (".json", ".jsonl") or text[:999].lstrip()[:1] in ("[", "{")
-    return list(json_rows(text)) if is_json and not is_table else text_rows(text, known)
+    is_table = suffix in (".csv", ".tsv")
+    is_json = suffix in (".json", ".jsonl") or text[:999].lstrip()[:1] in ("[", "{")
+    return limited(json_rows(text)) if is_json and not is_table else text_rows(text, known)
 
 
 def _read_text(path: Path) -> str:
     try:
-        return read_limited(path, MAX_FILE_BYTES).decode("utf-8-sig")
+        return read_limited(path, MAX_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"line {line} is not UTF-8 text; save the file as UTF-8.") from None
 
 
-def _parquet_rows(path: Path) -> list[Row]:
-    import pyarrow.parquet
-
-    try:
-        return arrow_rows(pyarrow.parquet.read_table(path))
-    except (pyarrow.ArrowException, OSError) as error:
-        raise UsageError(f"it is not a readable Parquet file ({error}).") from None
-
-
-def arrow_rows(table: Any) -> list[Row]:
-    columns = [_values(column) for column in table.columns]
-    return [
-        as_row(f"row {number}", dict(zip(table.column_names, cells, strict=True)))
-        for number, cells in enumerate(zip(*columns, strict=True), 1)
-    ]
-
-
-def _values(column: Any) -> list[Any]:
-    if column.type == "float32":  # widened directly, 0.1 would be 0.10000000149
-        column = column.cast("string").cast("float64")
-    if column.type in ("binary", "large_binary"):  # older writers do not mark text as text
-        with suppress(ValueError):
-            column = column.cast("large_string")
-    return list(map(as_typed, column.to_pylist()))
-
-
 def _folder_rows(folder: Path) -> list[Row]:
     """APPS is published as a folder a problem, and MATH as a JSON file a problem."""
-    questions = sorted(folder.rglob(_APPS_FILES[0]))
-    paths = [question.parent for question in questions] or sorted(folder.rglob("*.json"))
+    questions = sorted(limited(folder.rglob(_APPS_FILES[0])))
+    paths = [each.parent for each in questions] or sorted(limited(folder.rglob("*.json")))
     return [_entry(path, path.relative_to(folder).as_posix()) for path in paths]
 
 

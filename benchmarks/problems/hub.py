@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from allspark_agents.benchmarks.problems.files import arrow_rows, read_rows
+from allspark_agents.benchmarks.problems.files import read_rows
 from allspark_agents.benchmarks.problems.rows import Row
 from allspark_agents.errors import UsageError
 
@@ -79,6 +79,8 @@ def hub_rows(source: str) -> list[Row]:
 
 def _dataset_rows(*arguments: Any, **settings: Any) -> list[Row]:
     from datasets import load_dataset
+
+    from allspark_agents.benchmarks.problems.parquet import arrow_rows
 
     return arrow_rows(_fetch(load_dataset, *arguments, **settings).with_format("arrow")[:])
 

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from allspark_agents.benchmarks.problems.columns import fold
-from allspark_agents.benchmarks.problems.rows import Row
+from allspark_agents.benchmarks.problems.rows import Row, limited
 from allspark_agents.errors import UsageError
 
 _DECODER = json.JSONDecoder()
 _GAP = re.compile(r"[\s,\ufeff]*")
+_LINE = re.compile(r"^.*", re.MULTILINE)
 _REMARK = re.compile(r"^(?:```|//|# ).*", re.MULTILINE)
 _RUNS_ON = re.compile(r".*(?:[{[]|[^}],) *\n")  # a first line that leaves its object open
 _LISTS = ("problems", "questions", "data", "examples", "rows", "items", "records", "test", "train")
@@ -24,7 +25,7 @@ def json_rows(text: str) -> Iterator[Row]:
     start = _skip(text, 0)
     if text.startswith("[", start):
         return _array(text, start + 1)
-    rows = list(_sequence(text, start) if _RUNS_ON.match(text, start) else _lines(text))
+    rows = limited(_sequence(text, start) if _RUNS_ON.match(text, start) else _lines(text))
     return _unwrapped(rows[0]) if len(rows) == 1 else iter(rows)
 
 
@@ -35,8 +36,8 @@ def as_row(place: str, value: Any) -> Row:
 
 
 def _lines(text: str) -> Iterator[Row]:
-    for number, line in enumerate(text.split("\n"), 1):
-        if line := line.strip(" \t\r,\ufeff"):
+    for number, found in enumerate(_LINE.finditer(text), 1):
+        if line := found[0].strip(" \t\r,\ufeff"):
             try:
                 yield as_row(f"line {number}", _DECODER.decode(line))
             except (ValueError, RecursionError) as error:

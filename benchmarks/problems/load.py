@@ -6,7 +6,7 @@ import json
 import logging
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
@@ -17,25 +17,27 @@ from allspark_agents.benchmarks.problems.columns import Columns
 from allspark_agents.benchmarks.problems.convert import SAVED_KEY, SAVED_VERSION, Converter
 from allspark_agents.benchmarks.problems.files import read_rows
 from allspark_agents.benchmarks.problems.generator import Difficulty, generate_problems
-from allspark_agents.benchmarks.problems.rows import Row, convert_rows
+from allspark_agents.benchmarks.problems.json_files import as_row
+from allspark_agents.benchmarks.problems.rows import Row, as_typed, convert_rows, limited
 from allspark_agents.benchmarks.verifiers.registry import VerifierLike, open_afresh
 from allspark_agents.errors import UsageError
 from allspark_agents.files import user_path, write_atomically
 
 DEFAULT_GENERATED = 200
+_IN_MEMORY = "The data"
 
 _log = logging.getLogger(__name__)
 
 
 def load_problems(
-    source: str | Path,
+    source: str | Path | Iterable[Mapping[str, Any]],
     *,
     verifier: VerifierLike | None = None,
     columns: Columns | None = None,
     skip_bad_rows: bool = False,
     trusted: Collection[str] = (),
 ) -> list[Problem]:
-    """Read a file, a folder, a named set, a hub data set or `builtin`, and check every answer.
+    """Read a file, folder, named set, hub data set, `builtin` or dicts, and check every answer.
 
     Bad rows are all listed in one `UsageError`. With `skip_bad_rows`, and in a named set, which
     the user cannot mend, they are listed in a warning and left out. A file's verifier column
@@ -43,6 +45,9 @@ def load_problems(
     """
     name = None if verifier is None else open_afresh(verifier).name
     columns = columns or Columns()
+    if not isinstance(source, str | os.PathLike):
+        with naming(_IN_MEMORY):
+            return _problems(_IN_MEMORY, _given(source), columns, name, trusted, skip_bad_rows)
     path = user_path(source)
     # A folder such as ./math must not hide the set of that name: it is written with its slash.
     if isinstance(source, str) and not os.path.isfile(path):
@@ -72,6 +77,18 @@ def naming(source: str | Path) -> Iterator[None]:
     except UsageError as error:
         named = str(error).startswith(("Cannot ", f"{source} "))
         raise UsageError(str(error) if named else f"{source}: {error}") from None
+    except MemoryError:
+        raise UsageError(f"{source} does not fit in the memory that is free.") from None
+
+
+def _given(records: Iterable[Mapping[str, Any]]) -> list[Row]:
+    taken = limited(records)
+    if not all(isinstance(each, Mapping) for each in taken):
+        raise UsageError('each row must be a dict, as from a data frame\'s to_dict("records").')
+    return [
+        as_row(f"row {number}", {str(name): as_typed(cell) for name, cell in each.items()})
+        for number, each in enumerate(taken, 1)
+    ]
 
 
 def _rows(source: str, path: Path, columns: Columns) -> list[Row]:

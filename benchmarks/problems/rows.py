@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
+from allspark_agents.errors import UsageError
+
 T = TypeVar("T")
+
+MAX_ROWS = 2_000_000
+MAX_BYTES = 2**31
+"""Of a file, and of what it unpacks to."""
 
 _FAULTS_SHOWN = 20
 
@@ -18,6 +25,18 @@ class Row(NamedTuple):
     cells: dict[str, Any]
     fault: str | None = None
     """Why it could not be read."""
+
+
+def require_few_rows(count: int) -> None:
+    if count > MAX_ROWS:
+        raise UsageError(f"it has more than the limit of {MAX_ROWS:,} rows.")
+
+
+def limited(rows: Iterable[T]) -> list[T]:
+    """Reads no further than the limit."""
+    taken = list(islice(rows, MAX_ROWS + 1))
+    require_few_rows(len(taken))
+    return taken
 
 
 def convert_rows(rows: Sequence[Row], convert: Callable[[Row], T]) -> tuple[list[T], str | None]:

@@ -3,49 +3,49 @@
 from __future__ import annotations
 
 import datetime
+import os
+import pickle
+import subprocess
+import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from python_calamine import (
-    CalamineError,
-    CalamineSheet,
-    CalamineWorkbook,
-    CellError,
-    SheetVisibleEnum,
-)
-
-from allspark_agents.benchmarks.problems.rows import Row, as_typed, is_blank
+from allspark_agents.benchmarks.problems.rows import MAX_BYTES, Row, as_typed, limited
 from allspark_agents.benchmarks.problems.tables import find_header, table_rows
 from allspark_agents.errors import UsageError
 
 _Grid: TypeAlias = list[list[Any]]
 
+SECONDS = 120
+_UNPACKER = Path(__file__).with_name("workbook.py")
+
 
 def sheet_rows(path: Path, known: Collection[str]) -> list[Row]:
     """From the one visible sheet whose header has `known` column names."""
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            grids = {
-                sheet.name: _grid(book.get_sheet_by_name(sheet.name, load_merged_cells=True))
-                for sheet in book.sheets_metadata
-                if sheet.visible == SheetVisibleEnum.Visible
-            }
-    except (CalamineError, OSError) as error:
-        raise UsageError(f"it is not a readable spreadsheet ({error}).") from None
-    rows = list(table_rows(list(enumerate(_chosen(grids, known), 1)), known, "row"))
+    lines = limited(enumerate(_chosen(_unpacked(path), known), 1))
+    rows = list(table_rows(lines, known, "row"))
     numeric = {name for row in rows for name, cell in row.cells.items() if type(cell) is float}
-    return [_plain(row, numeric.intersection(known)) for row in rows]
+    numeric.intersection_update(known)
+    return [_plain(row, numeric) for row in rows]
 
 
-def _grid(sheet: CalamineSheet) -> _Grid:
-    """A cell that is merged down several rows, such as a passage, belongs to each of them."""
-    grid: _Grid = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
-        for line in grid[top + 1 : bottom + 1]:
-            if column < len(line) and not all(map(is_blank, line)):
-                line[column] = grid[top][column]
-    return grid
+def _unpacked(path: Path) -> dict[str, _Grid]:
+    ended = subprocess.run(
+        [sys.executable, "-P", _UNPACKER, path, str(MAX_BYTES), str(SECONDS)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+    )
+    if ended.returncode:
+        raise UsageError(
+            f"it cannot be unpacked within the limits of {MAX_BYTES / 2**20:,.0f} MiB of memory "
+            f"and {SECONDS} seconds; save its sheet as CSV."
+        )
+    sheets: dict[str, _Grid] | str = pickle.loads(ended.stdout)
+    if isinstance(sheets, str):
+        raise UsageError(f"it is not a readable spreadsheet ({sheets}).")
+    return sheets
 
 
 def _chosen(grids: dict[str, _Grid], known: Collection[str]) -> _Grid:
@@ -70,4 +70,4 @@ def _plain(row: Row, numeric: Collection[str]) -> Row:
 def _shown(cell: Any) -> Any:
     if isinstance(cell, float):
         return float(f"{cell:.15g}")  # a spreadsheet hides the noise in its formulas' last digits
-    return cell.value if isinstance(cell, CellError) else as_typed(cell)
+    return as_typed(cell)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import csv
 import io
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeAlias
 
 from allspark_agents.benchmarks.problems.columns import fold
-from allspark_agents.benchmarks.problems.rows import Row, is_blank
+from allspark_agents.benchmarks.problems.rows import Row, is_blank, limited
 from allspark_agents.errors import UsageError
 
 _Line: TypeAlias = tuple[int, Sequence[Any]]
@@ -31,12 +32,12 @@ def text_rows(text: str, known: Collection[str]) -> list[Row]:
     sample = text[:_SAMPLE_CHARACTERS]
     separator = max(_SEPARATORS, key=lambda one: find_header(_split(sample, one, False), known)[0])
     try:
-        lines = list(_split(text, separator, True))
+        lines = limited(_split(text, separator, True))
     except (UsageError, csv.Error):
         if separator != "\t":
             raise
         # Many TSV files do not quote, so that a quotation mark is just a character.
-        lines = list(enumerate((line.split("\t") for line in re.split(r"\r?\n", text)), 1))
+        lines = limited(enumerate((line.split("\t") for line in re.split(r"\r?\n", text)), 1))
     rows = list(table_rows(lines, known, "line"))
     return _with_decimal_points(rows, known) if separator == ";" else rows
 
@@ -80,7 +81,7 @@ def table_rows(lines: Sequence[_Line], known: Collection[str], unit: str) -> Ite
     if repeated:
         raise UsageError(f"{unit} {lines[at][0]}: two columns are named {repeated[0]!r}.")
     for number, cells in lines[at + 1 :]:
-        if all(map(is_blank, cells)) or list(cells) == list(lines[at][1]):
+        if all(map(is_blank, cells)) or cells == lines[at][1]:
             continue
         named = {name: cell for name, cell in zip(names, cells, strict=False) if name}
         overflows = not all(map(is_blank, cells[len(names) :]))
@@ -90,13 +91,16 @@ def table_rows(lines: Sequence[_Line], known: Collection[str], unit: str) -> Ite
 
 def _with_decimal_points(rows: list[Row], known: Collection[str]) -> list[Row]:
     """Semicolons come from places that write 2,5. A column's other numbers tell if it does."""
-    for name in {name for row in rows for name in row.cells}:
-        cells = [row.cells.get(name, "").strip() for row in rows]
-        telling = [cell for cell in cells if not _EITHER.fullmatch(cell)]
+    columns: defaultdict[str, dict[int, str]] = defaultdict(dict)
+    for at, row in enumerate(rows):
+        for name, cell in row.cells.items():
+            columns[name][at] = cell.strip()
+    for name, cells in columns.items():
+        telling = [cell for cell in cells.values() if not _EITHER.fullmatch(cell)]
         if any(_DECIMAL_POINT.fullmatch(cell) or "\\" in cell for cell in telling):
             continue
         uses_commas = any(map(_DECIMAL_COMMA.fullmatch, telling))
-        for at, cell in enumerate(cells):
+        for at, cell in cells.items():
             if uses_commas and (_EITHER.fullmatch(cell) or _DECIMAL_COMMA.fullmatch(cell)):
                 rows[at].cells[name] = cell.replace(".", "").replace(",", ".")
             elif name in known and _EITHER.fullmatch(cell):

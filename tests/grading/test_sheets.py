@@ -13,6 +13,8 @@ KINDS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 def cell(value):
     if isinstance(value, datetime.date | datetime.time):
         return f'<c t="d"><v>{value.isoformat()}</v></c>'
+    if value == "=3+4":
+        return "<c><f>3+4</f><v>0</v></c>"
     if isinstance(value, str):
         error = f'<c t="e"><f>1/0</f><v>{value}</v></c>'
         return error if value[:1] == "#" else f'<c t="inlineStr"><is><t>{value}</t></is></c>'
@@ -26,7 +28,7 @@ def links(kind, targets):
 
 @pytest.fixture
 def load(tmp_path):
-    def write_and_load(merged=None, **sheets):
+    def write_and_load(merged=None, calculation="", **sheets):
         """A sheet that is named `hidden` is hidden."""
         merges = f'<mergeCells><mergeCell ref="{merged}"/></mergeCells>' if merged else ""
         states = {name: "hidden" if name == "hidden" else "visible" for name in sheets}
@@ -34,7 +36,9 @@ def load(tmp_path):
         with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as book:
             book.writestr("_rels/.rels", links("officeDocument", ["xl/workbook"]))
             book.writestr("xl/_rels/workbook.xml.rels", links("worksheet", sheets))
-            book.writestr("xl/workbook.xml", f"<workbook><sheets>{listed}</sheets></workbook>")
+            book.writestr(
+                "xl/workbook.xml", f"<workbook><sheets>{listed}</sheets>{calculation}</workbook>"
+            )
             for name, grid in sheets.items():
                 rows = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in grid)
                 sheet = f"<worksheet><sheetData>{rows}</sheetData>{merges}</worksheet>"
@@ -80,3 +84,20 @@ def test_a_merged_passage_reaches_each_of_its_questions(load):
 def test_an_answer_that_the_spreadsheet_spoilt_is_reported(load, stored, message):
     with pytest.raises(UsageError, match=f"row 3: .*{message}"):
         load(quiz=[HEADER, ["Half of 4?", 2], ["Half of 3/2?", stored]])
+
+
+def test_a_workbook_that_unpacks_past_the_limit_is_refused_quietly(load, monkeypatch, capfd):
+    monkeypatch.setattr("allspark_agents.benchmarks.problems.sheets.MAX_BYTES", 2**25)
+    assert load(quiz=[["question", "answer"], ["Q", 1]]) == [("Q", "1")]
+
+    with pytest.raises(UsageError, match="limits of 32 MiB of memory"):
+        load(quiz=[["question", "answer"], ["Q" * 2**25, 1]])
+    assert capfd.readouterr().err == ""
+
+
+def test_the_zero_that_a_script_stores_for_a_formula_is_no_answer(load):
+    quiz = [["question", "answer"], ["Q", 0], ["R", "=3+4"]]
+    assert load(quiz=quiz) == [("Q", "0"), ("R", "0")]
+
+    with pytest.raises(UsageError, match=r"1 of 2 rows.*\n  row 3: the answer is blank"):
+        load(calculation='<calcPr fullCalcOnLoad="1"/>', quiz=quiz)
