@@ -4,11 +4,13 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
-from allspark_agents import UsageError, runtime
+from allspark_agents import UsageError, VerifierError, runtime
 from allspark_agents.benchmarks.verifiers import open_verifier
 from allspark_agents.benchmarks.verifiers.builtin.code import CodeVerifier, find_program
 from allspark_agents.benchmarks.verifiers.sandbox import Limits, Session, session
@@ -176,6 +178,26 @@ def test_sleepers_time_out_and_nothing_of_them_is_left(tmp_path, monkeypatch):
         assert len(set(psutil.Process().children(recursive=True)) - before) == 1
     assert set(psutil.Process().children(recursive=True)) <= before
     assert not list(tmp_path.iterdir())
+
+
+def test_nothing_outlives_a_killed_supervisor():
+    def running(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    program = "import os, time\nos.fork()\ntime.sleep(20)"
+    with Session(program, None, Limits()) as sandbox, ThreadPoolExecutor() as threads:
+        outcome = threads.submit(sandbox.run, "")
+        supervisor = psutil.Process(sandbox._process.pid)
+        while len(started := supervisor.children(recursive=True)) < 2 and not outcome.done():
+            time.sleep(0.01)
+        supervisor.kill()
+        assert isinstance(outcome.exception(), VerifierError)
+    for _ in range(500):
+        time.sleep(0.01 * any(map(running, started)))
+    assert list(map(running, started)) == [False, False]
 
 
 def test_a_machine_without_isolation_is_refused(tmp_path, monkeypatch):

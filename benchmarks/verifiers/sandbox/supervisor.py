@@ -6,6 +6,7 @@ package but its neighbours. It reads a request and writes a reply, a JSON line e
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import select
@@ -13,7 +14,8 @@ import signal
 import socket
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from runpy import run_path
 from tempfile import TemporaryDirectory
@@ -49,7 +51,8 @@ def _run(request: dict[str, Any], jail: Any, execute: Any) -> dict[str, str]:
                 _become_program(request, jail, execute, scratch, (source, output), theirs)
             theirs.close()
             try:
-                in_time = _watch(pid, ours, jail, limits)
+                with _tied_to_us(pid):
+                    in_time = _watch(pid, ours, jail, limits)
             finally:
                 code = _end(pid)
             output.seek(0)
@@ -82,6 +85,25 @@ def _become_program(
             execute(request["program"], request["function"])
     finally:
         os._exit(1)
+
+
+@contextmanager
+def _tied_to_us(group: int) -> Iterator[None]:
+    """Has the kernel kill the group even if we are killed first.
+
+    When one end of a pipe closes, the other signals its owner. The death signal of `prctl` would
+    not do: a program's children do not inherit it.
+    """
+    ends = os.pipe()
+    try:
+        for end in ends:
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+        yield
+    finally:
+        for end in ends:
+            os.close(end)
 
 
 def _watch(pid: int, channel: socket.socket, jail: Any, limits: dict[str, Any]) -> bool:
