@@ -48,6 +48,8 @@ class FunctionVerifier:
         return answer
 
     async def grade(self, response: str, gold: JsonValue) -> Grade:
+        if isinstance(gold, float) and gold.is_integer() and abs(gold) < 2**53:
+            gold = int(gold)  # a spreadsheet keeps 7 as 7.0, which `str` would not spell as typed
         try:
             grade: Grade = await self._workers.call(after_reasoning(response), gold)
         except LimitPassed:
@@ -84,7 +86,12 @@ def prepare_file(path: Path, source: bytes, function: str) -> tuple[Check, str]:
     module.__file__ = str(path)
     sys.modules.setdefault(path.stem, module)
     exec(compile(source, path, "exec"), vars(module))
-    return _graded(getattr(module, function))
+    if not callable(check := getattr(module, function, None)):
+        own = [name for name, each in vars(module).items() if inspect.isfunction(each)]
+        raise UsageError(
+            f"{path.name} has no function {function!r}; it has {', '.join(own) or 'none'}."
+        )
+    return _graded(check)
 
 
 def prepare_pickled(pickled: bytes) -> tuple[Check, str]:
@@ -92,7 +99,10 @@ def prepare_pickled(pickled: bytes) -> tuple[Check, str]:
 
 
 def _graded(check: Check) -> tuple[Check, str]:
-    inspect.signature(check).bind("response", "answer")
+    try:
+        inspect.signature(check).bind("response", "answer")
+    except TypeError:
+        raise UsageError("The function must take two arguments: (response, answer).") from None
 
     def grade(response: str, gold: JsonValue) -> Grade:
         result = check(response, gold)
@@ -100,7 +110,9 @@ def _graded(check: Check) -> tuple[Check, str]:
         if isinstance(result, Grade):
             return result
         if not hasattr(result, "__float__") or not math.isfinite(result):
-            raise TypeError(f"it returned {result!r:.60}, not a bool, a finite score or a Grade")
+            raise UsageError(
+                f"The verifier returned {result!r:.60}, not a bool, a finite score or a Grade."
+            )
         return Grade(correct=bool(result >= 1), score=float(result))
 
     return grade, str(getattr(check, "instruction", ""))

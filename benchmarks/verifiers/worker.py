@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import gc
+import os
 import pkgutil
 import resource
 import signal
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +17,12 @@ from runpy import run_path
 from typing import Any
 
 import psutil
+
+_LIBRARIES = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    os.path.dirname(__file__),
+    "<frozen",
+)
 
 
 def serve(pipe: Connection[Any, Any]) -> None:
@@ -52,8 +60,18 @@ def _attempt(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[
         signal.raise_signal(signal.SIGPROF)  # a limit, like the timer's
         raise
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        return None, f"{type(error).__name__}: {error!s:.500} ({place.filename}:{place.lineno})"
+        return None, _described(error)
+
+
+def _described(error: Exception) -> str:
+    """Our own messages stand as they are. Others point at the last line outside any library."""
+    if type(error).__module__ == "allspark_agents.errors":
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [
+        f" ({f.filename}:{f.lineno})" for f in frames if not f.filename.startswith(_LIBRARIES)
+    ]
+    return f"The verifier raised {type(error).__name__}: {error!s:.500}{''.join(places[-1:])}"
 
 
 def _limit_memory(extra: int) -> None:

@@ -119,7 +119,7 @@ class _Worker:
                 raise LimitPassed from None
             raise VerifierError(f"A verifier process ended with code {code}.") from None
         if failure:
-            raise VerifierError(f"The verifier raised {failure}")
+            raise VerifierError(failure)
         return result
 
 

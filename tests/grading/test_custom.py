@@ -60,15 +60,30 @@ def test_closures_from_a_notebook_are_told_apart():
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("x = 1", "no attribute 'check'"),
+        ("def chek(a, b): pass", "mine.py has no function 'check'; it has chek.$"),
         ("def check(:", "SyntaxError"),
-        ("check = len", "too many"),
+        ("check = len", r"must take two arguments: \(response, answer\).$"),
     ],
 )
 def test_a_function_that_cannot_be_used_is_refused_at_once(tmp_path, source, message):
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(UsageError, match=message):
         open_verifier(f"{tmp_path}/mine.py:check")
+
+
+def test_a_spreadsheets_whole_number_is_spelt_as_it_was_typed():
+    verifier = open_verifier(lambda response, answer: response == str(answer))
+
+    assert runtime.run(verifier.grade("7", 7.0)).correct
+    assert runtime.run(verifier.grade("7.5", 7.5)).correct
+
+
+def test_an_error_in_a_library_points_at_the_users_line(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import json\ncheck = lambda response, _: json.loads(response)"
+    )
+    with pytest.raises(VerifierError, match=r"JSONDecodeError.*mine\.py:2\)$"):
+        runtime.run(open_verifier(f"{tmp_path}/mine.py:check").grade("{", None))
 
 
 def test_an_unknown_name_lists_the_choices():
