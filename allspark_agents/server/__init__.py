@@ -5,7 +5,9 @@ from importlib.util import find_spec
 from allspark_agents.errors import UsageError
 
 if not (find_spec("fastapi") and find_spec("uvicorn")):
-    raise UsageError("The server needs an extra: pip install 'allspark-agents[serve]'")
+    raise UsageError(
+        "The server needs an extra. In a clone of allspark-agents, run: pip install '.[serve]'"
+    )
 
 from allspark_agents.server.app import create_app
 from allspark_agents.server.listening import serve

@@ -17,7 +17,7 @@ from allspark_agents.server.chat_request import ChatRequest
 from allspark_agents.server.refusals import Refusal
 from allspark_agents.server.replies import Reply
 from allspark_agents.server.streaming import stream
-from allspark_agents.server.tuning import tuned
+from allspark_agents.server.tuning import cue_tokens, tuned
 from allspark_agents.solver import Solver
 from allspark_agents.trace import Trace
 
@@ -58,7 +58,7 @@ class Exchange(Response):
 
     async def _answer(self, chat: ChatRequest, scope: Scope, receive: Receive, send: Send) -> None:
         solver, prompt = tuned(self._service.solver, chat), chat.prompt
-        reply = Reply(self._service.name)
+        reply = Reply(self._service.name, frozenset(chat.stop or ()), cue_tokens(solver))
 
         def solve(listener: Listener | None) -> Awaitable[Trace]:
             return solver.asolve(prompt, seed=chat.seed, listener=listener)

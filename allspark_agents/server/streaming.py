@@ -12,17 +12,17 @@ from operator import itemgetter
 from allspark_agents.errors import AllsparkError
 from allspark_agents.events import Event, Listener
 from allspark_agents.server.refusals import Refusal
-from allspark_agents.server.replies import Json, Piece, Pieces, Reply, finish_reason
+from allspark_agents.server.replies import Json, Piece, Pieces, Reply
 from allspark_agents.trace import Trace
 
 
 class _Feed:
     """Carries pieces from the runtime's loop to the server's, which takes all that have come."""
 
-    def __init__(self) -> None:
+    def __init__(self, pieces: Pieces) -> None:
         self.ready = asyncio.Event()
         self._loop = asyncio.get_running_loop()
-        self._pieces = Pieces()
+        self._pieces = pieces
         self._waiting: deque[Piece] = deque()
         self._woken = False
 
@@ -44,7 +44,7 @@ async def stream(
     solve: Callable[[Listener], Awaitable[Trace]], reply: Reply, *, with_usage: bool
 ) -> AsyncGenerator[bytes, None]:
     """A failure before any text is raised, so that it can have its own HTTP status."""
-    feed = _Feed()
+    feed = _Feed(Pieces(reply.stops))
     solving = asyncio.ensure_future(solve(feed.listen))
     solving.add_done_callback(lambda _: feed.ready.set())
     opening = [{"role": "assistant", "content": ""}]
@@ -64,7 +64,7 @@ async def stream(
         return
     finally:
         solving.cancel()
-    last = [*map(reply.chunk, opening), reply.chunk({}, finish_reason(trace))]
+    last = [*map(reply.chunk, opening), reply.chunk({}, reply.finish_reason(trace))]
     yield _events(*last, *[reply.usage_chunk(trace)] * with_usage) + b"data: [DONE]\n\n"
 
 

@@ -29,8 +29,16 @@ def tuned(solver: Solver, request: ChatRequest) -> Solver:
     pair.student = pair.student.replace(**sampling, effort=effort)
     pair.plan = Plan(answer_stop=(*pair.plan.answer_stop, *asked.get("stop", ()))).over(pair.plan)
     if total := request.max_completion_tokens or request.max_tokens:
-        _limit_to(total, pair)
+        _limit_to(max(total - cue_tokens(pair), 1), pair)
     return pair
+
+
+def cue_tokens(solver: Solver) -> int:
+    """A student with no reasoning channel has its answer begun for it, and a client sees that."""
+    if not isinstance(solver, Pair):
+        return 0
+    format = solver.student.format
+    return len(format.codec.encode(format.answer_cue))
 
 
 def _limit_to(total: int, pair: Pair) -> None:

@@ -9,7 +9,7 @@ from allspark_agents.cli.main import main
 from allspark_agents.events import Text
 from allspark_agents.server import exchange, listening, serve
 from allspark_agents.server.replies import Pieces
-from support.scripted import prefixes, requests, scripted
+from support.scripted import ScriptedFormat, prefixes, requests, scripted
 from support.serving import served
 from support.staged import Staged
 
@@ -128,6 +128,33 @@ def test_stop_ends_the_answer_and_not_the_reasoning(client):
 
     assert (choice.message.reasoning_content, choice.message.content) == ("Hm, 42.", "It is")
     assert choice.finish_reason == "stop"
+
+
+@pytest.fixture(scope="module")
+def cued():
+    def script(prefix, _):
+        return " 42.<|end|>" if prefix.endswith("answer is") else "Hm.<|end|>"
+
+    with served(Pair(None, scripted(script, format=ScriptedFormat(emulated=True)))) as url:
+        yield connect(url)
+
+
+@pytest.mark.parametrize(
+    ("stop", "content"),
+    [("answer", "The"), ("is 4", "The answer"), ("The", ""), (".!", "The answer is 42.")],
+)
+def test_stop_is_found_in_and_across_an_inserted_cue(cued, stop, content):
+    choice, _ = both_ways(cued, stop=stop)
+
+    assert (choice.message.content, choice.finish_reason) == (content, "stop")
+
+
+@pytest.mark.parametrize("limit", [1, 15, 16, 17, 20, 40])
+def test_an_inserted_cue_counts_as_tokens(cued, limit):
+    choice, usage = both_ways(cued, max_tokens=limit)
+
+    shown = choice.message.reasoning_content + choice.message.content  # a token is a byte here
+    assert 0 < len(shown) <= usage.completion_tokens <= limit
 
 
 def test_sampling_and_seed_reach_both_writers_for_that_request_only(client, pair):
@@ -294,7 +321,7 @@ def test_any_solver_is_served():
 
 @given(st.lists(st.text("a \n", max_size=4)))
 def test_streamed_content_is_the_trimmed_answer(texts):
-    pieces = Pieces()
+    pieces = Pieces(frozenset())
 
     events = [Text("solve", "student", "answer", text, "", 0) for text in texts]
 
