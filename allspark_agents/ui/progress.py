@@ -46,12 +46,12 @@ def progress_view(file: TextIO) -> Iterator[Callable[[Progress], None]]:
 
 
 def _logger(file: TextIO) -> Callable[[Progress], None]:
-    due = 0.0
+    due, shown = 0.0, 0
 
     def log(progress: Progress) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            due = time.monotonic() + _LOG_SECONDS
+        nonlocal due, shown
+        if time.monotonic() >= due or progress.done == progress.planned > shown:
+            due, shown = time.monotonic() + _LOG_SECONDS, progress.done
             arms = [f"{name} {_accuracy(t)}" for name, t in progress.arms.items() if t.judged]
             print(printable("; ".join([_status(progress), *arms])), file=file, flush=True)
 

@@ -15,6 +15,8 @@ from pathlib import Path
 from allspark_agents.benchmarks.evaluation import Attempt, Report
 from allspark_agents.benchmarks.evaluation.experiment import task_of
 from allspark_agents.benchmarks.evaluation.folder import PAGE, SUMMARY, TABLE, Folder
+from allspark_agents.benchmarks.problem import Problem
+from allspark_agents.benchmarks.verifiers.base import as_text
 from allspark_agents.errors import UsageError
 from allspark_agents.files import read_limited, user_path, write_atomically
 from allspark_agents.ui.report_page import report_page
@@ -25,6 +27,7 @@ from allspark_agents.ui.text import printable
 _FORMULA = re.compile(r'(^|[;\t\n])(?=(?:[^\S\t\n]|")*+(?:[=+@]|-(?![\d.]+$)))')
 _MAX_SUMMARY_BYTES = 2**30
 _LONGEST_CELL = 4000
+_ASKED_CHARACTERS = 200
 
 
 def save_report(report: Report, out: str | os.PathLike[str], sections: Sequence[Section]) -> None:
@@ -61,12 +64,19 @@ def attempts_csv(report: Report) -> bytes:
     values, results = attrgetter(*names), report.results
     text = io.StringIO()
     table = csv.writer(text)
-    table.writerow([*names, "effort", "task", "domain"])
+    table.writerow([*names, "effort", "task", "domain", "question", "gold"])
+    asked = {id: _asked(problem) for id, problem in results.problems.items()}
     for attempt in results:
         problem, effort = results.problems[attempt.problem], results.arms[attempt.arm].effort
         row = (*values(attempt), effort, task_of(problem), problem.domain)
-        table.writerow([_inert(cell) if isinstance(cell, str) else cell for cell in row])
+        cells = [_inert(cell) if isinstance(cell, str) else cell for cell in row]
+        table.writerow(cells + asked[problem.id])
     return text.getvalue().encode("utf-8-sig")
+
+
+def _asked(problem: Problem) -> list[str]:
+    """Enough to know the problem by, since its id may be a hash."""
+    return [_inert(text[:_ASKED_CHARACTERS]) for text in (problem.text, as_text(problem.answer))]
 
 
 def _inert(text: str) -> str:

@@ -24,9 +24,15 @@ _FILE_WIDTH = 160
 
 
 def console_on(file: TextIO) -> Console:
-    width = None if file.isatty() else _FILE_WIDTH
+    """Only a real terminal is drawn on: a notebook sets FORCE_COLOR, but cannot move a cursor."""
     return Console(
-        file=file, width=width, force_jupyter=False, markup=False, highlight=False, emoji=False
+        file=file,
+        width=None if file.isatty() else _FILE_WIDTH,
+        force_terminal=None if file.isatty() else False,
+        force_jupyter=False,
+        markup=False,
+        highlight=False,
+        emoji=False,
     )
 
 
@@ -122,6 +128,8 @@ def _misfits(forecast: Forecast) -> Iterator[str]:
 def _most_cost(forecast: Forecast) -> str:
     if forecast.cost is None:
         return "The cost is unknown: give the missing price with --price."
+    if not (forecast.cost or forecast.spent):
+        return "It costs nothing."
     spent = f", on top of the {dollars(forecast.spent)} spent" * bool(forecast.spent)
     return (
         f"With every attempt at its ceilings, it costs about {dollars(forecast.cost)}{spent}. "
@@ -130,6 +138,6 @@ def _most_cost(forecast: Forecast) -> str:
 
 
 def _detectable(difference: float | None) -> str:
-    if difference is None:
+    if difference is None or difference >= 1:
         return "There are too few problems with gold answers to detect any difference."
     return f"The smallest difference it is likely to detect is about {difference * 100:.1f} points."

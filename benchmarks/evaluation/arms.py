@@ -164,8 +164,10 @@ class _AtEffort:
         plan, effort = solver.plan, self._student.effort
         facts = [("student", self._student.model.name)]
         if kind == "pair" and solver.teacher:
-            chunks = dict.fromkeys(f"{plan.chunk_of(role):,}" for role in solver.writers)
-            turns = f"chunks of {plan.first_chunk:,} then {' and '.join(chunks)}"
+            turns = (
+                f"in chunks of {plan.chunk_of('teacher'):,} tokens to the student's "
+                f"{plan.chunk_of('student'):,} (its first is {plan.first_chunk:,})"
+            )
             facts.append(("teacher", f"{solver.teacher.model.name}, {turns}"))
         if kind != "teacher-alone":
             ceilings = f"{plan.max_reasoning:,} tokens of reasoning, {plan.max_answer:,} of answer"

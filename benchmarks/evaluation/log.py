@@ -13,12 +13,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
 from allspark_agents.benchmarks.evaluation.attempt import Attempt
 from allspark_agents.errors import UsageError
-from allspark_agents.trace import Trace
+from allspark_agents.trace import MAX_TRACE_BYTES, Trace
 
 _HEADER = b'{"format":"allspark-attempts","version":1}\n'
 _SYNC_SECONDS = 1.0
@@ -35,6 +36,14 @@ def _entries() -> TypeAdapter[_Entry]:
     return TypeAdapter(_Entry)
 
 
+def _line(file: BinaryIO) -> bytes:
+    line = file.readline(MAX_TRACE_BYTES + 1)
+    if len(line) > MAX_TRACE_BYTES:
+        limit = f"{MAX_TRACE_BYTES / 2**20:,.0f} MiB"
+        raise UsageError(f"{file.name} has a line that is longer than the limit of {limit}.")
+    return line
+
+
 @dataclass(frozen=True, slots=True)
 class SavedTrace:
     path: Path
@@ -44,7 +53,7 @@ class SavedTrace:
         try:
             with self.path.open("rb") as file:
                 file.seek(self.offset)
-                return Trace.model_validate_json(file.readline())
+                return Trace.model_validate_json(_line(file))
         except OSError as error:
             raise UsageError(f"Cannot read {self.path}: {error.strerror}.") from None
         except ValidationError:
@@ -96,7 +105,7 @@ class AttemptLog:
             if not _HEADER.startswith(header):
                 raise UsageError(f"{self._path} is not a file of attempts that this release reads.")
             self._end = len(header) if header == _HEADER else 0
-            while (line := file.readline()).endswith(b"\n"):
+            while (line := _line(file)).endswith(b"\n"):
                 entry = _entries().validate_json(line)
                 start = self._end + len(line)
                 if start + entry.trace_bytes > size:

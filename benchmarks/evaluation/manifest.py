@@ -6,14 +6,17 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, model_validator
 
-from allspark_agents.benchmarks.evaluation.experiment import Experiment
+from allspark_agents.benchmarks.evaluation.experiment import MAX_ATTEMPTS, Experiment
 from allspark_agents.benchmarks.problem import Problem
 from allspark_agents.plan import Effort
 from allspark_agents.records import Record
+
+AUDITS = "audits"
+"""The note that maps trained models to their totals. It grows with the arms."""
 
 
 class ArmInfo(Record):
@@ -51,6 +54,23 @@ class Manifest(Record):
     arms: dict[str, ArmInfo] = Field(default_factory=dict)
     problems: dict[str, ProblemInfo] = Field(default_factory=dict)
     scopes: tuple[Scope, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_scopes(self) -> Self:
+        for scope in self.scopes:
+            if set(scope.arms) - self.arms.keys() or set(scope.problems) - self.problems.keys():
+                raise ValueError("it asks for an arm or a problem that it lacks")
+            if len(scope.arms) * len(scope.problems) * scope.attempts > MAX_ATTEMPTS:
+                raise ValueError(f"it asks for more than the limit of {MAX_ATTEMPTS:,} attempts")
+        return self
+
+    @property
+    def audits(self) -> dict[str, JsonValue]:
+        audits = self.notes.get(AUDITS)
+        return audits if isinstance(audits, dict) else {}
+
+    def notes_with(self, audits: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        return self.notes | {AUDITS: audits} if audits else self.notes
 
     @classmethod
     def of(cls, experiment: Experiment) -> Manifest:
@@ -103,6 +123,7 @@ class Manifest(Record):
             arms[name] = arm.model_copy(update={"against": tuple(against)})
         return new.model_copy(
             update={
+                "notes": new.notes_with(self.audits | new.audits),
                 "basis": new.basis or self.basis,
                 "arms": arms,
                 "problems": self.problems | new.problems,
@@ -116,7 +137,8 @@ class Manifest(Record):
         spare = [arm for arm in self.arms.values() if arm.name not in asked]
         names: dict[str, str] = {}
         for name in [name for name in asked if name not in self.arms]:
-            if same := next((arm for arm in spare if arm.identity == asked[name].identity), None):
+            alike = (a for a in spare if not any(_changes("", a.identity, asked[name].identity)))
+            if same := next(alike, None):
                 names[name] = same.name
                 spare.remove(same)
         arms = [
@@ -157,6 +179,8 @@ def _digest(experiment: Experiment, problem: Problem) -> str:
 def _changes(place: str, old: JsonValue, new: JsonValue) -> Iterator[str]:
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         for name in {**old, **new}:
+            if name == "served" and not (name in old and name in new):
+                continue  # not every server says which weights it has, nor did every folder ask
             yield from _changes(f"{place} {name}".strip(), old.get(name), new.get(name))
     elif old != new:
         yield f"{place} was {old!r:.80} and is now {new!r:.80}"

@@ -13,7 +13,7 @@ from allspark_agents.benchmarks.evaluation.attempt import Attempt
 from allspark_agents.benchmarks.evaluation.experiment import task_of
 from allspark_agents.benchmarks.evaluation.folder import Folder
 from allspark_agents.benchmarks.evaluation.grading import grade_attempt
-from allspark_agents.benchmarks.evaluation.manifest import Manifest, Scope
+from allspark_agents.benchmarks.evaluation.manifest import AUDITS, Manifest, Scope
 from allspark_agents.benchmarks.evaluation.results import Results
 from allspark_agents.benchmarks.verifiers.registry import BUILT_IN
 from allspark_agents.errors import UsageError
@@ -97,7 +97,7 @@ async def _regrade(results: Results, verifiers: dict[str, Verifier]) -> list[Att
 def _joined(runs: Sequence[Results]) -> Results:
     manifest = reduce(Manifest.joined, (run.manifest for run in runs))
     # A benchmark's own sections would misread a mixture.
-    shared = all((run.settings, run.notes) == (manifest.settings, manifest.notes) for run in runs)
+    shared = all(_benchmark(run.manifest) == _benchmark(manifest) for run in runs)
     title = ", ".join(dict.fromkeys(run.title for run in runs if run.title))
     changes = {"title": title, "settings": manifest.settings if shared else {}}
     joined = Results(manifest.model_copy(update=changes), {}, spent=sum(r.spent for r in runs))
@@ -107,6 +107,10 @@ def _joined(runs: Sequence[Results]) -> Results:
             if (kept := joined.attempts.get(attempt.key)) is None or not kept.settled:
                 joined.add(attempt, run.traces.get(attempt.key))
     return joined
+
+
+def _benchmark(manifest: Manifest) -> object:
+    return manifest.settings, manifest.notes | {AUDITS: None}
 
 
 def _labelled(run: Results, label: str, problems_too: bool) -> Results:
@@ -146,4 +150,6 @@ def _renamed(old: Manifest, arm: Callable[[str], str], problem: Callable[[str], 
         for scope in old.scopes
     )
     problems = {problem(id): info for id, info in old.problems.items()}
-    return old.model_copy(update={"arms": arms, "problems": problems, "scopes": scopes})
+    notes = old.notes_with({arm(name): totals for name, totals in old.audits.items()})
+    changes = {"arms": arms, "problems": problems, "scopes": scopes, "notes": notes}
+    return old.model_copy(update=changes)

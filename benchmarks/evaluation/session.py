@@ -124,7 +124,7 @@ class Session:
             self._results.stopped = _OUT_OF_TIME
         elif isinstance(error, CostCapReached):
             self._results.stopped = self._results.stopped or str(error)
-        # A prompt that fits the model, but not this machine's memory, is our failure.
+        # If the estimate had room for the prompt, the overflow is our failure.
         elif isinstance(error, ContextError) and not self._experiment.estimate(arm, problem):
             attempt = Attempt.of(key, "too_long", error.trace, str(error))
             unsolved = replace(attempt, correct=False, score=0.0) if problem.scored else attempt

@@ -230,3 +230,19 @@ def test_the_live_view_shows_accuracy_errors_and_cost(monkeypatch):
         run(experiment(4, {"a": writer}), on_progress=on_progress)
 
     assert all(part in screen.getvalue() for part in ("4/4", "33.3%", "1 error", "$0 spent"))
+
+
+def test_rows_in_a_notebook_give_plain_progress_and_a_table_that_names_them(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # as a notebook's kernel does
+    rows = [{"Question": f"Say {n}.", "Answer": n} for n in (0, 1)]
+
+    report = evaluate(rows, solvers={"a": Pair(None, sayer(), plan=PLAN)}, out=tmp_path)
+
+    progress = capsys.readouterr().err
+    assert "\x1b" not in progress + str(report)
+    assert progress.splitlines()[-1].startswith("2 of 2 attempts")
+    with (tmp_path / "attempts.csv").open(encoding="utf-8-sig") as table:
+        asked = {row["question"]: row["gold"] for row in csv.DictReader(table)}
+    assert asked == {"Say 0.": "0", "Say 1.": "1"}

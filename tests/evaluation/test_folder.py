@@ -243,3 +243,26 @@ def test_a_full_disk_gives_a_clear_error_and_loses_nothing(tmp_path):
     results = load_results(tmp_path)
     assert summarise(results).complete
     assert all(results.attempts[key].seconds == each.seconds for key, each in saved.items())
+
+
+def test_an_overlong_line_is_refused_and_not_cut_off_as_torn(tmp_path, monkeypatch):
+    run(experiment(2, {"a": sayer()}), tmp_path)
+    before = (tmp_path / "attempts.jsonl").read_bytes()
+    monkeypatch.setattr("allspark_agents.benchmarks.evaluation.log.MAX_TRACE_BYTES", 20)
+
+    with pytest.raises(UsageError, match="longer than the limit"):
+        run(experiment(3, {"a": sayer()}), tmp_path)
+    assert (tmp_path / "attempts.jsonl").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"attempts": 10**15}, "10,000,000"), ({"arms": ["b"]}, "it lacks")]
+)
+def test_a_manifest_that_asks_for_the_impossible_is_refused(tmp_path, change, message):
+    run(experiment(2, {"a": sayer()}), tmp_path)
+    manifest = json.loads((tmp_path / "evaluation.json").read_text())
+    manifest["scopes"][0] |= change
+    (tmp_path / "evaluation.json").write_text(json.dumps(manifest))
+
+    with pytest.raises(UsageError, match=message):
+        load_results(tmp_path)

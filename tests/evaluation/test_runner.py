@@ -193,8 +193,8 @@ def test_the_time_limit_buys_whole_attempts(shared, fewest, most_dropped):
     assert solver.started - len(results.attempts) <= most_dropped
 
 
-def test_too_little_memory_is_an_error_and_not_a_wrong_answer():
-    writer = sayer(lambda n: ContextError("Raise the memory option.") if n else "0")
+def test_an_overflow_after_a_prompt_that_fits_is_an_error_and_not_a_wrong_answer():
+    writer = sayer(lambda n: ContextError("The reply has no room.") if n else "0")
 
     arm = summarise(run(experiment(2, {"a": writer}))).arms[0]
 

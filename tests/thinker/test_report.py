@@ -123,3 +123,14 @@ def test_the_long_mode_is_one_greedy_generation_at_the_long_budget(cue, tmp_path
 
     assert parts.turns_of("fast")[0].ids + parts.turns_of("long")[0].ids == whole.turns[0].ids
     assert parts.turns[-1].ids[-5:] == whole.turns_of("fast")[-1].ids[-5:]
+
+
+@pytest.mark.parametrize("second_seed", [0, 1])
+def test_a_report_on_two_folders_keeps_both_audits(tmp_path, second_seed):
+    for name, seed, tokens in (("a", 0, 1234), ("b", second_seed, 5678)):
+        thinkers, audits = {name: thinker(CASES, name=name)}, {name: {"tokens/sampled": tokens}}
+        run(thinker_experiment(problems(2), thinkers, audits=audits, seed=seed), tmp_path / name)
+
+    shown = str(load_report(tmp_path / "a", tmp_path / "b"))
+
+    assert all(part in shown for part in ("What the check did", "1,234", "5,678"))
