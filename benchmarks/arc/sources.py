@@ -58,6 +58,8 @@ def load_json(content: bytes, name: object) -> object:
         raise UsageError(f"{name} is not JSON: {error}.") from None
     except RecursionError:
         raise UsageError(f"{name} is nested too deeply to hold ARC grids.") from None
+    except MemoryError:
+        raise UsageError(f"{name} does not fit in the memory that is free.") from None
 
 
 def folder_files(folder: Path) -> Files:

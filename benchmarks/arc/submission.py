@@ -32,7 +32,12 @@ def write_submission(path: PathLike, submission: Mapping[str, Sequence[Entry]]) 
 
 
 def read_submission(path: PathLike) -> Submission:
-    data = sources.load_json(sources.read_file(user_path(path)), path)
+    file = user_path(path)
+    if file.is_dir():
+        found = ", ".join(map(str, sorted(file.glob("submissions/*/submission.json"))))
+        advice = f"Name one of: {found}." if found else "The submission comes before the tasks."
+        raise UsageError(f"{path} is a folder, not a submission. {advice}")
+    data = sources.load_json(sources.read_file(file), path)
     if not isinstance(data, dict) or (data and not any(map(_has_attempts, data.values()))):
         raise UsageError(
             f"{path} is not a submission, which maps each task's id to a list of "

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from allspark_agents import UsageError
-from allspark_agents.benchmarks.arc import entry_of, read_tasks, score
+from allspark_agents.benchmarks.arc import entry_of, read_tasks, score, write_submission
 from allspark_agents.cli.main import main
 from support.arc_tasks import CHALLENGES, SOLUTIONS, save, save_tasks
 
@@ -122,3 +122,9 @@ def test_kaggles_edition_and_the_repositorys_never_mix(shared):
     with pytest.raises(UsageError, match="another set"):
         score(kaggle / "sample_submission.json", kaggle)
     assert score(kaggle / "sample_submission.json", repository, split="training").score == 0
+
+
+def test_a_runs_folder_in_place_of_a_submission_lists_its_submissions(tmp_path):
+    write_submission(tmp_path / "submissions" / "student" / "submission.json", {})
+    with pytest.raises(UsageError, match=r"is a folder, not a submission\. Name one of: .*student"):
+        score(tmp_path, tmp_path)
