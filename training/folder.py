@@ -78,8 +78,8 @@ class RunFolder:
         elif state.identity != identity:
             state = State(identity=identity)
         state = state.model_copy(update={"identity": identity})
-        shutil.rmtree(self.versions, ignore_errors=True)  # left by a kill
-        self.commit(state)
+        self.drop_versions()  # left by a kill
+        self._commit(state)
         save_problems(data.panel, self.path / "panel.jsonl")
         if data.held_out:
             save_problems(data.held_out, self._held_out)
@@ -90,20 +90,27 @@ class RunFolder:
     def checkpoint_of(self, state: State) -> Path:
         return self._checkpoints / f"step-{state.step}"
 
-    def checkpoint(self, state: State, learner: Learner) -> None:
-        """`state` must be of a later step than the one last committed."""
+    def saved_step(self) -> int:
+        """From the disk, since an interrupt can fall between a commit and any note of it."""
+        return self._read_state().step
+
+    def save(self, state: State, learner: Learner) -> None:
+        """A checkpoint that has been committed is never written again."""
+        if state.step == self.saved_step():
+            self._commit(state)
+            return
         folder = self.checkpoint_of(state)
         folder.mkdir(parents=True, exist_ok=True)
         learner.save(folder)
         for path in folder.iterdir():
             _flush(path)
-        self.commit(state)
+        self._commit(state)
         for other in self._checkpoints.glob("step-*"):
             if other != folder:
                 shutil.rmtree(other)
 
-    def commit(self, state: State) -> None:
-        write_atomically(self._state, state.model_dump_json(indent=1))
+    def drop_versions(self) -> None:
+        shutil.rmtree(self.versions, ignore_errors=True)
 
     def keep_best(self, published: Path) -> None:
         self.best.mkdir(exist_ok=True)
@@ -112,6 +119,9 @@ class RunFolder:
             shutil.copyfile(path, partial)
             _flush(partial)
             partial.replace(self.best / path.name)
+
+    def _commit(self, state: State) -> None:
+        write_atomically(self._state, state.model_dump_json(indent=1))
 
     def _require_same_past(self, state: State, identity: dict[str, JsonValue]) -> None:
         begun = len(state.methods)

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from allspark_agents import runtime
-from allspark_agents.errors import CostCapReached, ProviderError
+from allspark_agents.errors import AllsparkError, ProviderError
 from allspark_agents.ledger import Ledger
 from allspark_agents.training.example import Lesson
 from allspark_agents.training.folder import RunFolder, State
@@ -57,24 +57,29 @@ class Loop:
         self._listener = listener
         self._policy = Policy(prepared.sampled, learner, self._recipe.plan, folder.versions)
         self._actors: dict[int, _Actor] = {}
-        self._saved_step = state.step
         self._idle_steps = 0
+        self._stepping = False  # while it is true, the weights may be ahead of `state`
+        self._error: str | None = None
 
     def run(self) -> None:
         try:
-            self._keep_if_best()  # a kill may have come between its commit and its copy
+            self._keep_if_best()  # a kill may have come before its copy
             for phase in self._prepared.phases:
                 self._run_phase(phase)
             self._stop_actors()
             self._measure_panel()
             self._measure_held_out()
-        except CostCapReached:
-            self._save()
+        except (AllsparkError, KeyboardInterrupt):
+            self._stop_actors()
+            if not self._stepping:
+                self._save()
+                self._keep_if_best()
             raise
         finally:
             self._stop_actors()
             with suppress(ProviderError):
                 self._policy.retire(math.inf)
+            self._folder.drop_versions()
 
     def _run_phase(self, phase: Phase) -> None:
         if phase.name in self.state.methods:
@@ -99,6 +104,7 @@ class Loop:
         actor = self._actors[self.state.step]
         batch = actor.job.result()
         del self._actors[self.state.step]
+        self._note(actor.step.errors)
         self.tell("learning")
         sampled_at = time.perf_counter()
         lesson = phase.method.teach(batch, self._learner)
@@ -119,6 +125,7 @@ class Loop:
         self._metrics.add(self.state.step + 1, phase.name, values)
         methods = self.state.methods | {phase.name: runtime.run(_state_of(phase))}
         self._advance(step=self.state.step + 1, sampled=sampled, methods=methods)
+        self._stepping = False
 
     def _start_actors(self, phase: Phase) -> None:
         """An actor begins only when its batch cannot grow stale, so none is sampled in vain."""
@@ -144,6 +151,7 @@ class Loop:
             return {}
         self._idle_steps = 0
         values = self._learner.accumulate(lesson.examples).metrics() if lesson.examples else {}
+        self._stepping = True
         return values | self._learner.step(learning_rate) | {"learning_rate": learning_rate}
 
     def _note_idle_step(self) -> None:
@@ -163,40 +171,47 @@ class Loop:
         self._policy.forget()
         version = self._policy.publish(state.step).name if state.step else None
         problems, solver = self._prepared.data.panel, self._prepared.panel_solver(version)
-        values = measure_panel(problems, solver, self._recipe, self._ledger, trained=bool(version))
+        values, errors = measure_panel(
+            problems, solver, self._recipe, self._ledger, trained=bool(version)
+        )
+        self._note(errors)
         self._metrics.add(state.step, "panel", values)
-        self._advance(measured_step=state.step)
-        if best_of(self._metrics.rows) is self._metrics.rows[-1]:
-            self._advance(best_step=state.step, best_accuracy=values["panel"], held_out=None)
+        best = {}
+        if best_of(self._metrics.rows, len(problems)) is self._metrics.rows[-1]:
+            best = {"best_step": state.step, "best_accuracy": values["panel"], "held_out": None}
+        self._advance(measured_step=state.step, **best)
         self._save()
         self._keep_if_best()
 
     def _keep_if_best(self) -> None:
-        if self.state.best_step == self.state.step:
-            self._folder.keep_best(self._policy.publish(self.state.step).folder)
+        """Until a panel has chosen, the latest weights are the best that there are."""
+        if self.state.step and self.state.best_step in (None, self.state.step):
+            self._folder.keep_best(self._policy.write(self.state.step))
 
     def _measure_held_out(self) -> None:
-        problems = self._prepared.data.held_out
-        if problems and not self.state.held_out:
+        problems, known = self._prepared.data.held_out, self.state.held_out
+        if problems and (not known or known.ungraded):
             self.tell("measuring held-out problems")
             untrained = self._prepared.panel_solver(None)
             trained = self._prepared.panel_solver(self._policy.serve(self._folder.best).name)
-            self._advance(held_out=measure_held_out(problems, untrained, trained, self._ledger))
+            held_out, errors = measure_held_out(problems, untrained, trained, self._ledger)
+            self._note(errors)
+            self._advance(held_out=held_out)
             self._save()
+
+    def _note(self, errors: list[str]) -> None:
+        self._error = errors[0] if errors else self._error
 
     def _advance(self, **changes: Any) -> None:
         changes["metric_rows"] = len(self._metrics.rows)
         self.state = self.state.model_copy(update=changes)
 
     def _save(self) -> None:
-        if self.state.step == self._saved_step:
-            self._folder.commit(self.state)
-        else:
-            self._folder.checkpoint(self.state, self._learner)
-            self._saved_step = self.state.step
+        self._folder.save(self.state, self._learner)
 
-    def tell(self, doing: str) -> None:
-        self._listener(Progress(doing, self.state.step, self._recipe.steps, self._metrics.rows))
+    def tell(self, doing: str, step: int | None = None) -> None:
+        step = self.state.step if step is None else step
+        self._listener(Progress(doing, step, self._recipe.steps, self._metrics.rows, self._error))
 
 
 async def _state_of(phase: Phase) -> JsonValue:

@@ -72,6 +72,8 @@ class Step:
     phase_seed: int
     rollouts: int = field(default=0, init=False)
     sampled: int = field(default=0, init=False)
+    errors: list[str] = field(default_factory=list, init=False)
+    """One for each group that was dropped."""
 
     def seed(self, *names: int | float | str | None) -> int:
         return derive_seed(self.phase_seed, self.number, *names)

@@ -31,11 +31,13 @@ class Row(Record):
 @dataclass(frozen=True, slots=True)
 class Progress:
     doing: str
-    """In words. The last is `done`, `stopped` (at the spending cap) or `failed`."""
+    """In words. The last is `done`, `stopped` (at the cap), `interrupted` or `failed`."""
     step: int
     steps: int
     rows: Sequence[Row]
     """All so far, those of earlier resumes too."""
+    error: str | None = None
+    """The latest that dropped a group or left an answer ungraded, and did not stop the run."""
 
 
 Listener: TypeAlias = Callable[[Progress], None]

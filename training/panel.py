@@ -1,18 +1,23 @@
-"""Measures checkpoints with the runner that `allspark eval` uses."""
+"""Measures checkpoints with the runner that `allspark eval` uses.
+
+An answer on which the verifier failed is neither right nor wrong: it is counted, and left out of
+the means. Stopping for it would stop every resume too, since a reward cannot change in mid-run.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from statistics import fmean
 
 from allspark_agents.benchmarks.evaluation import (
+    Attempt,
     Experiment,
-    Report,
     Results,
     arms_of,
+    paired,
     run,
     summarise,
+    task_means,
 )
 from allspark_agents.benchmarks.problem import Problem
 from allspark_agents.errors import CostCapReached
@@ -23,64 +28,97 @@ from allspark_agents.training.learner import TrainingStopped
 from allspark_agents.training.metrics import Row
 from allspark_agents.training.recipe import Recipe
 
+_MOST_UNGRADED = 0.1
+"""Past this share, what is left of a panel may be no fair sample of it."""
 
-class HeldOut(Record):
-    """The best checkpoint against the untrained model, on problems that did not choose it."""
 
-    problems: int
+class Gain(Record):
     untrained: float
     trained: float
     difference: float
     low: float
     """With `high`, the paired 95% interval of the difference."""
     high: float
+
+
+class HeldOut(Gain):
+    """The best checkpoint's accuracy against the untrained model's, on problems that did not
+    choose it."""
+
+    problems: int
     verdict: str
+    reward: Gain | None = None
+    """The same in mean reward, where that is not just 1 for right and 0 for wrong."""
+    ungraded: int = 0
+    """Answers of either on which the verifier failed."""
 
 
 def measure_panel(
     problems: Sequence[Problem], solver: Solver, recipe: Recipe, ledger: Ledger, *, trained: bool
-) -> dict[str, float]:
-    """A failed verifier stops a run at its start, while the reward may still be changed. Later it
-    would do so on every resume, so the answer is counted apart, and as the panel's worst."""
+) -> tuple[dict[str, float], list[str]]:
+    """Its metrics, and the verifier's errors. At the start, while the reward can still be
+    changed, any error stops the run."""
     results = _attempt(problems, {"panel": solver}, ledger)
-    scores = [attempt.score for attempt in results if attempt.score is not None]
-    worst = min([0.0, *scores])
-    ungraded = [attempt for attempt in results if attempt.status == "ungraded"]
-    for attempt in ungraded if trained and scores else ():
-        results.add(replace(attempt, status="graded", correct=False, score=worst))
-    arm = _summarise_whole(results).arms[0]
-    accuracies = arm.domains or {problems[0].domain: arm.accuracy or 0.0}
+    ungraded = _ungraded(results)
+    accuracies = summarise(results).arms[0].domains
+    if not trained or len(accuracies) < len({problem.domain for problem in problems}):
+        _stop_for(ungraded)
     choose_by = recipe.panel.choose_by or accuracies
     values = {f"panel/{domain}": accuracy for domain, accuracy in accuracies.items()}
     values["panel"] = fmean(accuracies[domain] for domain in choose_by)
     if recipe.data.reward:
-        values["panel_reward"] = fmean(_mean_score(results, domain, worst) for domain in choose_by)
-    return values | ({"panel_ungraded": len(ungraded)} if ungraded else {})
+        scores = _scores(results, "panel")
+        values["panel_reward"] = fmean(
+            fmean(score for id, score in scores.items() if results.problems[id].domain == domain)
+            for domain in choose_by
+        )
+    if ungraded:
+        values["panel_ungraded"] = len(ungraded)
+    return values, [str(attempt.error) for attempt in ungraded]
 
 
-def best_of(rows: Sequence[Row]) -> Row | None:
+def best_of(rows: Sequence[Row], problems: int) -> Row | None:
     """The untrained start is no candidate, and a tie goes to the earlier.
 
     A user's reward decides by its mean, since it may never reach 1, or always.
     """
-    return max(
-        (row for row in rows if row.phase == "panel" and row.step),
-        key=lambda row: round(row.values.get("panel_reward", row.values["panel"]), 12),
-        default=None,
-    )
+
+    def rank(row: Row) -> tuple[bool, float]:
+        fair = row.values.get("panel_ungraded", 0) <= _MOST_UNGRADED * problems
+        return fair, round(row.values.get("panel_reward", row.values["panel"]), 12)
+
+    return max((row for row in rows if row.phase == "panel" and row.step), key=rank, default=None)
 
 
 def measure_held_out(
     problems: Sequence[Problem], untrained: Solver, trained: Solver, ledger: Ledger
-) -> HeldOut:
-    report = _summarise_whole(
-        _attempt(problems, {"untrained": untrained, "trained": trained}, ledger)
-    )
+) -> tuple[HeldOut, list[str]]:
+    results = _attempt(problems, {"untrained": untrained, "trained": trained}, ledger)
+    report, ungraded = summarise(results), _ungraded(results)
     (comparison,) = report.comparisons
-    return HeldOut.model_validate(
+    if not comparison.tasks:
+        _stop_for(ungraded)
+    partial_credit = any(attempt.score not in (None, 0, 1) for attempt in results)
+    held_out = HeldOut.model_validate(
         comparison.model_dump()
-        | {"problems": len(problems)}
         | {arm.name: arm.accuracy for arm in report.arms}
+        | {"problems": len(problems), "ungraded": len(ungraded)}
+        | {"reward": _reward_gain(results) if partial_credit else None}
+    )
+    return held_out, [str(attempt.error) for attempt in ungraded]
+
+
+def _reward_gain(results: Results) -> Gain:
+    scores = [_scores(results, arm) for arm in ("untrained", "trained")]
+    both = [id for id in scores[0] if id in scores[1]]
+    before, after = (task_means(results.problems, {id: own[id] for id in both}) for own in scores)
+    change = paired([after[task] - before[task] for task in before])
+    return Gain(
+        untrained=fmean(before.values()),
+        trained=fmean(after.values()),
+        difference=change.mean,
+        low=change.low,
+        high=change.high,
     )
 
 
@@ -88,21 +126,21 @@ def _attempt(problems: Sequence[Problem], solvers: Mapping[str, Solver], ledger:
     results = run(Experiment(problems, arms_of(solvers), seed=0), ledger=ledger)
     if results.stopped:
         raise CostCapReached(results.stopped)
+    _stop_for([attempt for attempt in results if attempt.status == "error"])
     return results
 
 
-def _summarise_whole(results: Results) -> Report:
-    if errors := [attempt.error for attempt in results if not attempt.settled]:
+def _ungraded(results: Results) -> list[Attempt]:
+    return [attempt for attempt in results if attempt.status == "ungraded"]
+
+
+def _scores(results: Results, arm: str) -> dict[str, float]:
+    return {each.problem: each.score for each in results.of_arm(arm) if each.score is not None}
+
+
+def _stop_for(failed: Sequence[Attempt]) -> None:
+    if failed:
         raise TrainingStopped(
-            f"{len(errors)} development problems could not be measured, and a checkpoint is not "
-            f"judged on the rest. The same command tries again. The first error: {errors[0]}"
+            f"{len(failed)} of the development problems could not be measured. The same command "
+            f"tries again. The first error: {failed[0].error}"
         )
-    return summarise(results)
-
-
-def _mean_score(results: Results, domain: str, unsolved: float) -> float:
-    return fmean(
-        unsolved if attempt.score is None else attempt.score
-        for attempt in results
-        if results.problems[attempt.problem].domain == domain
-    )

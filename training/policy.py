@@ -31,26 +31,30 @@ class Policy:
         self._learner = learner
         self._plan = plan
         self._folder = folder
-        # A server caches by name, and may have met this run before a kill, or another run.
-        self._token = secrets.token_hex(4)
         self._versions: dict[int | None, Version] = {}
 
     def publish(self, step: int) -> Version:
         """Serve the learner's weights, which are those after `step` updates."""
         if step not in self._versions:
-            name = f"step-{step}-{self._token}"
-            folder = self._folder / name
-            folder.mkdir(parents=True)
-            source = self._learner.publish(folder)
-            record = {"version": 1, "plan": self._plan.model_dump(exclude_unset=True)}
-            elsewhere = {} if source == str(folder) else {"source": source}
-            write_atomically(folder / TRAINED_PLAN_FILE, json.dumps(record | elsewhere, indent=1))
-            self._load(step, Version(name, folder))
+            folder = self.write(step)
+            self._load(step, Version(folder.name, folder))
         return self._versions[step]
+
+    def write(self, step: int) -> Path:
+        """A folder that holds those weights. It needs no sampler, so it outlasts their failure."""
+        if step in self._versions:
+            return self._versions[step].folder
+        folder = self._folder / _new_name(f"step-{step}")
+        folder.mkdir(parents=True)
+        source = self._learner.publish(folder)
+        record = {"version": 1, "plan": self._plan.model_dump(exclude_unset=True)}
+        elsewhere = {} if source == str(folder) else {"source": source}
+        write_atomically(folder / TRAINED_PLAN_FILE, json.dumps(record | elsewhere, indent=1))
+        return folder
 
     def serve(self, folder: Path) -> Version:
         """Serve weights that were published before, and kept."""
-        self._load(None, Version(f"kept-{self._token}", folder))
+        self._load(None, Version(_new_name("kept"), folder))
         return self._versions[None]
 
     def forget(self) -> None:
@@ -73,3 +77,8 @@ class Policy:
         for sampler in self._samplers:
             runtime.run(Retries().run(partial(sampler.load_version, version.name, source)))
         self._versions[step] = version
+
+
+def _new_name(stem: str) -> str:
+    """A server caches by name, and may have met this run before a kill, or another run."""
+    return f"{stem}-{secrets.token_hex(4)}"

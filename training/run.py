@@ -16,7 +16,7 @@ from allspark_agents.records import Record
 from allspark_agents.training.folder import RunFolder, State
 from allspark_agents.training.learners import join_crew, open_learner
 from allspark_agents.training.loop import Loop
-from allspark_agents.training.metrics import Listener, Metrics, Progress
+from allspark_agents.training.metrics import Listener, Metrics, Progress, series
 from allspark_agents.training.panel import HeldOut
 from allspark_agents.training.preparation import Prepared, prepare
 from allspark_agents.training.recipe import Recipe
@@ -29,8 +29,11 @@ class Outcome(Record):
     """Names the best checkpoint wherever a model is named: `Pair(outcome.folder, student)`."""
     steps: int = 0
     best_step: int | None = None
+    """None if the run stopped before a trained panel. The folder then names its latest weights."""
     best_accuracy: float | None = None
     """On the development panel, which chose it: so it flatters."""
+    best_reward: float | None = None
+    """Its mean there of the recipe's own reward, which is then what chose it."""
     held_out: HeldOut | None = None
     sampled: int = 0
     cost: float = 0.0
@@ -95,17 +98,24 @@ def _train(
         ending = "done"
     except CostCapReached as error:
         ending, stopped = "stopped", str(error)
+    except KeyboardInterrupt:
+        ending = "interrupted"
+        raise
     finally:
-        loop.tell(ending)
-    return _outcome(folder, loop.state, ledger, stopped)
+        loop.tell(ending, folder.saved_step())
+    return _outcome(folder, loop.state, metrics, ledger, stopped)
 
 
-def _outcome(folder: RunFolder, state: State, ledger: Ledger, stopped: str | None) -> Outcome:
+def _outcome(
+    folder: RunFolder, state: State, metrics: Metrics, ledger: Ledger, stopped: str | None
+) -> Outcome:
+    rewards = series(metrics.rows).get("panel_reward", {})
     return Outcome(
         folder=folder.path,
         steps=state.step,
         best_step=state.best_step,
         best_accuracy=state.best_accuracy,
+        best_reward=None if state.best_step is None else rewards.get(state.best_step),
         held_out=state.held_out,
         sampled=state.sampled,
         cost=ledger.spent,

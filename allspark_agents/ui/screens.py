@@ -46,8 +46,16 @@ class Screen(Protocol):
 
 
 def open_console(file: TextIO) -> Console:
-    """One that prints text as it is written."""
-    return Console(file=file, markup=False, highlight=False, emoji=False)
+    """One that prints text as it is written, and draws only on a real terminal: a notebook sets
+    FORCE_COLOR, but cannot move a cursor."""
+    return Console(
+        file=file,
+        force_terminal=None if file.isatty() else False,
+        force_jupyter=False,
+        markup=False,
+        highlight=False,
+        emoji=False,
+    )
 
 
 def open_screen(file: TextIO) -> Screen:

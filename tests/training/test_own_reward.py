@@ -1,4 +1,6 @@
 import runpy
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -6,7 +8,8 @@ import pytest
 from allspark_agents.training import TrainingStopped, read_metrics, train
 from allspark_agents.training.metrics import Row
 from allspark_agents.training.panel import best_of
-from support.training_runs import last_weights, state_of, updates
+from allspark_agents.ui.training_view import TrainingView, outcome_lines
+from support.training_runs import last_weights, updates
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "own_reward.py"
 
@@ -33,35 +36,46 @@ def test_a_reward_that_never_reaches_one_still_chooses_the_checkpoint():
         Row(step=step, phase="panel", values={"panel": 0, "panel_reward": reward})
         for step, reward in rewards.items()
     ]
-    assert best_of(rows).step == 2 and best_of(rows[:1]) is None
+    assert best_of(rows, 8).step == 2 and best_of(rows[:1], 8) is None
 
 
-def test_a_reward_that_raises_stops_a_run_only_while_it_can_still_be_mended(small, tmp_path):
+@pytest.mark.parametrize(("ungraded", "best"), [(2, 2), (3, 1)])
+def test_a_panel_with_over_a_tenth_ungraded_is_chosen_only_for_want_of_another(ungraded, best):
+    whole = Row(step=1, phase="panel", values={"panel": 0.5})
+    partial = Row(step=2, phase="panel", values={"panel": 0.9, "panel_ungraded": ungraded})
+    assert best_of([whole, partial], 20).step == best and best_of([partial], 20).step == 2
+
+
+def test_a_reward_that_raises_stops_a_run_at_its_start_and_is_later_no_wrong_answer(
+    small, tmp_path, capsys
+):
     broken, folder = tmp_path / "broken", tmp_path / "run"
 
     def reward(response, answer):
-        if broken.exists():
-            broken.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            broken.unlink()
             raise ValueError("a slip")
-        return -1 - sum(response.encode()) % 7 / 8
+        return 2
 
-    def break_for_the_last_panel(progress):
-        if (progress.doing, progress.step) == ("measuring the panel", 1):
+    def break_once_for_each_measurement(progress):
+        view(progress)
+        if progress.step and progress.doing.startswith("measuring"):
             broken.touch()
 
     settings = {key: value for key, value in small.items() if key != "data.reward"}
+    settings |= {"rl.screen": 0, "data.held_out": 2}
+    run = partial(train, "qwen", folder, overrides=settings, reward=reward, steps=1)
+    view = TrainingView()
     broken.touch()
     with pytest.raises(TrainingStopped, match="a slip"):
-        train("qwen", folder, overrides=settings, reward=reward, steps=1)
-    train(
-        "qwen",
-        folder,
-        overrides=settings,
-        reward=reward,
-        steps=1,
-        listener=break_for_the_last_panel,
-    )
+        run()
+    outcome = run(listener=break_once_for_each_measurement)
 
-    last = panels(folder)[1]
-    assert last["panel_ungraded"] >= 1 and last["panel"] == 0 and last["panel_reward"] <= -1
-    assert state_of(folder)["best_step"] == 1
+    last, held_out = panels(folder)[1], outcome.held_out
+    assert (last["panel_ungraded"], last["panel"], last["panel_reward"]) == (1, 1, 2)
+    assert (held_out.ungraded, held_out.untrained, held_out.trained) == (1, 1, 1)
+    assert "a slip" in capsys.readouterr().err
+    said = " ".join(outcome_lines(outcome))
+    assert "step 1, with a mean reward of 2 and 100.0% correct" in said
+    assert "2 untrained, 2 trained. Difference +0" in said and "failed on 1 answer," in said
+    assert run().held_out.ungraded == 0

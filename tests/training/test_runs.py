@@ -85,6 +85,45 @@ def test_a_resumed_run_is_the_straight_one(straight, small, tmp_path):
     assert torch.equal(last_weights(tmp_path), last_weights(straight[0]))
 
 
+@pytest.mark.parametrize("doing", ["sampling", "learning"])
+def test_an_interrupt_keeps_every_update_and_a_teacher_to_use(
+    doing, straight, small, qwen, tmp_path
+):
+    def interrupt(progress):
+        told.append((progress.doing, progress.step))
+        if told[-1] == (doing, 1):
+            raise KeyboardInterrupt
+
+    settings, told = small | {"data.held_out": 2, "checkpoint_every": 5}, []
+    with pytest.raises(KeyboardInterrupt):
+        train("qwen", tmp_path, overrides=settings, steps=6, listener=interrupt)
+
+    assert told[-1] == ("interrupted", 1) and not (tmp_path / "versions").exists()
+    assert logprobs(tmp_path) != pytest.approx(logprobs(qwen), abs=1e-5)
+    outcome = train("qwen", tmp_path, overrides=settings, steps=6)
+    assert torch.equal(last_weights(tmp_path), last_weights(straight[0]))
+    assert (outcome.best_step, logprobs(tmp_path)) == (straight[1].best_step, logprobs(straight[0]))
+
+
+def test_a_stop_inside_the_optimiser_saves_nothing(straight, small, tmp_path, monkeypatch):
+    folder = shutil.copytree(straight[0], tmp_path / "run")
+    step, steps = LocalLearner.step, iter(range(2))
+
+    def stopped(learner, rate):
+        metrics = step(learner, rate)
+        if next(steps):
+            raise TrainingStopped("after the weights changed")
+        return metrics
+
+    monkeypatch.setattr(LocalLearner, "step", stopped)
+    settings = small | {"data.held_out": 2, "checkpoint_every": 5}
+    with pytest.raises(TrainingStopped):
+        train("qwen", folder, overrides=settings, steps=8)
+
+    assert state_of(folder)["step"] == 6
+    assert torch.equal(last_weights(folder), last_weights(straight[0]))
+
+
 @pytest.mark.parametrize(
     ("change", "said"),
     [({"rl.group": 5}, r"rl.group \(4, not 5\)"), ({"data.reward": "exact"}, "reward")],

@@ -68,8 +68,6 @@ class Harvest:
     screened: Counter[str] = field(default_factory=Counter)
     passed: Counter[str] = field(default_factory=Counter)
     screening_tokens: int = 0
-    errors: list[str] = field(default_factory=list)
-    """One for each group that was dropped."""
     scores: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     """By domain, and only of problems that were not picked for an earlier result."""
 
@@ -80,7 +78,7 @@ class Harvest:
         asked = [(problem, at) for problem in problems for at in range(len(solvers))]
         rollers = [partial(self.step.attempt, solvers[at], each, *names, at) for each, at in asked]
         whole, errors = await sample_groups(rollers, size)
-        self.errors += errors
+        self.step.errors += errors
         return [Group(asked[index][0], attempts) for index, attempts in whole.items()]
 
     def note_scores(self, groups: Sequence[Group]) -> None:
@@ -102,7 +100,7 @@ class Harvest:
                 )
             if not self.groups or (self.screened[domain] and not self.kept(domain)):
                 raise TrainingStopped(
-                    f"Every group from {domain!r} had an error. The first: {self.errors[0]}"
+                    f"Every group from {domain!r} had an error. The first: {self.step.errors[0]}"
                 )
 
     def metrics(self) -> dict[str, float]:
@@ -111,6 +109,6 @@ class Harvest:
         return metrics | {
             "groups/mixed": sum(group.mixed for group in self.groups),
             "groups/screened": self.screened.total(),
-            "groups/dropped": len(self.errors),
+            "groups/dropped": len(self.step.errors),
             "tokens/screening": self.screening_tokens,
         }

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from allspark_agents.training import Outcome, Progress, Recipe
 
 _REDRAW_SECONDS = 300
+_UNFINISHED = ("interrupted", "failed")
 
 _Repeated = Annotated[tuple[str, ...], Parameter(json_list=False)]
 
@@ -90,7 +91,7 @@ def _train(recipe: "Recipe", out: Path, max_cost: float | None) -> "Outcome":
     def listen(progress: "Progress") -> None:
         nonlocal drawn
         view(progress)
-        if time.monotonic() - drawn > _REDRAW_SECONDS or progress.doing == "failed":
+        if time.monotonic() - drawn > _REDRAW_SECONDS or progress.doing in _UNFINISHED:
             _draw(out, None)
             drawn = time.monotonic()
 
