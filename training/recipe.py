@@ -16,7 +16,7 @@ from allspark_agents.training.learner import LearnerSettings
 from allspark_agents.training.method import MethodSettings
 from allspark_agents.training.methods.rl import RlSettings
 from allspark_agents.training.methods.warm_start import WarmStartSettings
-from allspark_agents.training.thinker.settings import ThinkerSettings
+from allspark_agents.training.thinker.method import ThinkerPhase
 
 _LOAD_THAT_MATTERS = {"family", "tokenizer", "context", "trust_remote_code"}
 """The other model options say only where and how fast it runs, and at what price."""
@@ -66,7 +66,7 @@ class Recipe(Settings):
     # The methods. Those that a recipe has run in this order.
     warm_start: WarmStartSettings | None = None
     rl: RlSettings | None = None
-    thinker: ThinkerSettings | None = None
+    thinker: ThinkerPhase | None = None
 
     @property
     def phases(self) -> dict[str, MethodSettings]:

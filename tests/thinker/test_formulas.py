@@ -3,10 +3,10 @@ import torch
 from pytest import approx
 
 from allspark_agents.training.thinker import steps
-from allspark_agents.training.thinker.rollout import Rollout
+from allspark_agents.training.thinker.rollout import Rollout, fits
 from allspark_agents.training.thinker.sample import Part, Sample
 from allspark_agents.training.thinker.settings import ThinkerSettings
-from allspark_agents.training.thinker.targets import Target, fits, select_target
+from allspark_agents.training.thinker.targets import Target, select_target
 from support.thinker_losses import weights
 
 FAST_PROMPT, SUMMARY_PROMPT = (1,), (2, 2)
@@ -25,7 +25,7 @@ def firsts(examples):
 
 
 def settings(**changes):
-    return ThinkerSettings(steps=1, learning_rate=1e-5, **changes)
+    return ThinkerSettings(**changes)
 
 
 def target(win, lose, logprob=0.0):

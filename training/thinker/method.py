@@ -17,7 +17,7 @@ from allspark_agents.thinker import Budgets, Thinker
 from allspark_agents.training.deck import Deck
 from allspark_agents.training.example import Example, Lesson
 from allspark_agents.training.learner import Scorer, TrainingStopped
-from allspark_agents.training.method import Load, Setup, Step, value_at
+from allspark_agents.training.method import Load, MethodSettings, Setup, Step, value_at
 from allspark_agents.training.methods.groups import sample_groups
 from allspark_agents.training.thinker import audit, steps
 from allspark_agents.training.thinker.rollout import Rollout, roll_out
@@ -47,6 +47,13 @@ class _Replay:
 _REPLAY: TypeAdapter[_Replay | None] = TypeAdapter(_Replay | None)
 
 
+class ThinkerPhase(ThinkerSettings, MethodSettings):
+    """A recipe's `[thinker]` section."""
+
+    def build(self, setup: Setup) -> ThinkerMethod:
+        return ThinkerMethod(self, setup)
+
+
 class ThinkerMethod:
     def __init__(self, settings: ThinkerSettings, setup: Setup) -> None:
         for problems in setup.problems.values():
@@ -63,7 +70,7 @@ class ThinkerMethod:
 
     async def collect(self, step: Step) -> Batch:
         thinker, size = self.solver(step.policy, step.partner, Plan()), self._settings.group
-        errors: list[str] = []
+        errors = step.errors
         for _ in range(_MOST_DRAWS):
             shares = self._deck.shares(self._settings.prompts, step.number)
             problems = [each for name, n in shares.items() for each in self._deck.draw(name, n)]

@@ -15,9 +15,9 @@ from allspark_agents.thinker.verdict import Verdict, read_verdict, stated_verdic
 from allspark_agents.training.method import Step, prompt_of
 from allspark_agents.training.thinker.sample import Sample
 from allspark_agents.training.thinker.settings import ThinkerSettings
-from allspark_agents.training.thinker.targets import fits
 
 MIN_CHECK_CHARACTERS = 20
+_HIGHEST_FLOOR = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,14 @@ class Rollout:
     @property
     def rescued(self) -> bool:
         return self.slow is not None and self.slow.right
+
+
+def fits(tokens: int, fast_tokens: int, settings: ThinkerSettings) -> bool:
+    """The compactness window, or for the baseline only its fixed floor."""
+    if not settings.coupled:
+        return tokens >= settings.min_summary
+    floor = max(settings.min_summary, min(_HIGHEST_FLOOR, fast_tokens // 2))
+    return floor <= tokens and (tokens <= settings.fast or not settings.capped)
 
 
 def derivation_length(reply: Reply) -> int:

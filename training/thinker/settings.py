@@ -1,17 +1,16 @@
-"""A recipe's `[thinker]` section. The defaults are the study's baseline."""
+"""Thinker's own keys in a recipe. The defaults are the study's baseline."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from allspark_agents.errors import UsageError
+from allspark_agents.records import Settings
 from allspark_agents.sampler import Sampling
-from allspark_agents.training.method import Method, MethodSettings, Schedule, Setup
+from allspark_agents.training.method import Schedule
 
 
-class ThinkerSettings(MethodSettings):
+class ThinkerSettings(Settings):
     prompts: PositiveInt = 1
     """Problems in an update, whose losses are averaged."""
     group: int = Field(default=4, ge=2)
@@ -69,8 +68,3 @@ class ThinkerSettings(MethodSettings):
                 "thinker.concise, bridge_weight, capped and splice_after act on the targets that "
                 "thinker.coupled=true selects."
             )
-
-    def build(self, setup: Setup) -> Method[Any]:
-        from allspark_agents.training.thinker.method import ThinkerMethod
-
-        return ThinkerMethod(self, setup)

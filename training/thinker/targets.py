@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
+from allspark_agents.training.thinker.rollout import Rollout, fits
 from allspark_agents.training.thinker.sample import LogProbability, Sample
 from allspark_agents.training.thinker.settings import ThinkerSettings
 
-if TYPE_CHECKING:
-    from allspark_agents.training.thinker.rollout import Rollout
-
 Source: TypeAlias = Literal["summary", "slow", "fresh", "spliced"]
 
-_HIGHEST_FLOOR = 128
 _SPLICED_HEAD, _SPLICED_TAIL = 24 / 512, 464 / 512
 """Shares of the fast budget."""
 
@@ -28,14 +25,6 @@ class Target:
     failed: Sample
     """The fast reply that it corrects."""
     summary_prompt: tuple[int, ...]
-
-
-def fits(tokens: int, fast_tokens: int, settings: ThinkerSettings) -> bool:
-    """The compactness window, or for the baseline only its fixed floor."""
-    if not settings.coupled:
-        return tokens >= settings.min_summary
-    floor = max(settings.min_summary, min(_HIGHEST_FLOOR, fast_tokens // 2))
-    return floor <= tokens and (tokens <= settings.fast or not settings.capped)
 
 
 def select_target(
