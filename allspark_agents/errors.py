@@ -67,7 +67,8 @@ def ends_the_run(error: BaseException) -> bool:
 def describe_invalid(error: ValidationError) -> str:
     """Pydantic's first complaint as one plain line."""
     first = error.errors(include_url=False)[0]
-    place = ".".join(map(str, first["loc"]))
+    parts = map(str, first["loc"])  # which also name the member of a union that was tried
+    place = ".".join(part for part in parts if not part.startswith("constrained-"))
     reason = first["msg"].removeprefix("Value error, ")
     given = first["input"]
     shown = f" (got {given!r:.60})" if isinstance(given, int | float) else ""

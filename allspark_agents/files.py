@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
+import tomllib
 import uuid
 from pathlib import Path
+from typing import Any
 
 from allspark_agents.errors import UsageError
+
+_MOST_KEY_PARTS = 32
+# tomllib's time and memory grow with the square of a dotted key's parts.
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{_MOST_KEY_PARTS}}}")
 
 
 def user_path(name: str | os.PathLike[str]) -> Path:
@@ -31,6 +39,23 @@ def read_limited(path: Path, limit: int) -> bytes:
     if max(size, len(content)) > limit:
         raise UsageError(f"{path} is larger than the limit of {limit / 2**20:,.0f} MiB.")
     return content
+
+
+def read_toml(path: Path, limit: int) -> dict[str, Any]:
+    try:
+        return parse_toml(read_limited(path, limit).decode("utf-8-sig"))
+    except ValueError as error:
+        raise UsageError(f"Cannot read {path} as TOML in UTF-8: {error}.") from None
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Raises `ValueError`, whatever is wrong."""
+    if _DEEP_KEY.search(text):
+        raise ValueError(f"a key has more than {_MOST_KEY_PARTS} parts")
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("its values are nested too deeply") from None
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

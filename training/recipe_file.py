@@ -5,18 +5,18 @@ from __future__ import annotations
 import copy
 import os
 import re
-import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from allspark_agents.errors import UsageError
-from allspark_agents.files import read_limited, user_path
+from allspark_agents.files import parse_toml, read_toml, user_path
 from allspark_agents.training.data import DOMAIN
 from allspark_agents.training.recipe import Recipe
 
 RECIPES = Path(__file__).with_name("recipes")
 _MAX_BYTES = 2**20
+_MOST_FILES = 16
 
 Source: TypeAlias = str | os.PathLike[str]
 DataLike: TypeAlias = Source | Sequence[Source] | Mapping[str, Source | Sequence[Source]]
@@ -64,10 +64,9 @@ def _read(path: Path, children: list[Path]) -> _Table:
     """With `extends`, each key given here replaces the same key of that recipe."""
     if path.resolve() in children:
         raise UsageError(f"{path} extends itself.")
-    try:
-        table = tomllib.loads(read_limited(path, _MAX_BYTES).decode("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not a TOML recipe in UTF-8: {error}") from None
+    if len(children) >= _MOST_FILES:
+        raise UsageError(f"{children[0]} extends a chain of more than {_MOST_FILES} recipes.")
+    table = read_toml(path, _MAX_BYTES)
     if "extends" not in table:
         return table
     parent = _read(_find(str(table.pop("extends")), path.parent), [*children, path.resolve()])
@@ -88,8 +87,8 @@ def _parse(change: str) -> tuple[str, Any]:
     if not equals:
         raise UsageError(f"A change is KEY=VALUE, such as rl.group=8; got {change!r}.")
     try:
-        return key.strip(), tomllib.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
+        return key.strip(), parse_toml(f"value = {text}")["value"]
+    except ValueError:
         return key.strip(), text.strip()  # a shell has usually taken a string's quotes
 
 

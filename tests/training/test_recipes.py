@@ -65,14 +65,14 @@ def test_a_file_saved_on_windows_extends_one_beside_it(tmp_path):
     ("arguments", "said"),
     [
         (["nothing"], "neither a file nor one of"),
-        (["tiny", "--set", "rl.gruop=3"], "gruop"),
+        (["tiny", "--set", "rl.gruop=3"], "rl: There is no setting 'gruop'. The nearest is group."),
         (["tiny", "--set", "rl.group"], "KEY=VALUE"),
-        (["tiny", "--set", "rl.group=1"], "group"),
+        (["tiny", "--set", "rl.group=1"], "valid. rl.group: "),
         (["tiny", "--set", "model.name=x"], "not a section"),
         (["tiny", "--set", "version=2"], "version"),
         (["tiny", "--set", "rl.loss=ppo"], "head-centering"),
         (["tiny", "--set", "sampling.top_p=0.7"], "top_p"),
-        (["tiny", "--set", "rl.learning_rate=nan"], "learning_rate"),
+        (["tiny", "--set", "rl.learning_rate=nan"], "rl.learning_rate: "),
         (["tiny", "--set", "rl.efforts=[3]"], "from 0 to 1"),
         (["tiny", "--set", "panel.choose_by=['maths']"], "maths"),
         (["tiny", "--set", "learner.betas=[0.9, 1]"], "betas"),
@@ -103,6 +103,26 @@ def test_a_broken_file_is_refused(text, tmp_path):
     (tmp_path / "r.toml").write_text(text, errors="surrogateescape")
     with pytest.raises(UsageError):
         load_recipe(tmp_path / "r.toml", steps=3, data="builtin")
+
+
+@pytest.mark.parametrize("part", ["a", '"a\\".b"', " 'a' "])
+def test_a_key_of_thousands_of_parts_is_refused_unparsed(part, tmp_path):
+    (tmp_path / "r.toml").write_text(".".join([part] * 3000) + " = 1")
+    with pytest.raises(UsageError, match="more than 32 parts"):
+        load_recipe(tmp_path / "r.toml")
+
+
+def test_a_recipe_past_its_size_or_its_chain_is_refused(tmp_path):
+    for number in range(16):
+        parent = f"{number - 1}.toml" if number else "tiny"
+        (tmp_path / f"{number}.toml").write_text(f'extends = "{parent}"')
+    (tmp_path / "large.toml").write_text("#" * (2**20 + 1))
+
+    assert load_recipe(tmp_path / "14.toml") == load_recipe("tiny")
+    with pytest.raises(UsageError, match="more than 16 recipes"):
+        load_recipe(tmp_path / "15.toml")
+    with pytest.raises(UsageError, match="limit of 1 MiB"):
+        load_recipe(tmp_path / "large.toml")
 
 
 def test_a_dry_run_counts_the_work_and_loads_no_torch():
