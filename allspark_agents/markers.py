@@ -32,6 +32,7 @@ class MarkerFilter:
         self.stops = stops
         self._prefixes, self._opener = _watched(markers, stops)
         self._held: list[str] = []
+        self._length = 0  # of all that is held
         self._phantom = 0
 
     @property
@@ -41,7 +42,8 @@ class MarkerFilter:
     def resume(self, held: tuple[str, ...], *, release: bool) -> None:
         """Go on from another turn's held text. Without `release` it can only complete a marker."""
         self._held = list(held)
-        self._phantom = 0 if release else sum(map(len, held))
+        self._length = sum(map(len, held))
+        self._phantom = 0 if release else self._length
 
     def feed(self, text: str) -> str:
         passed: list[str] = []
@@ -66,6 +68,7 @@ class MarkerFilter:
 
     def _take(self, character: str) -> str:
         grown = (self._held.pop() if self._held else "") + character
+        self._length += 1
         starts = range(len(grown))
         whole = (at for at in starts if grown[at:] in self._markers or grown[at:] in self.stops)
         if (start := next(whole, None)) is not None:
@@ -81,8 +84,8 @@ class MarkerFilter:
     def _remove(self, grown: str, start: int) -> str:
         if start:
             self._held.append(grown[:start])
-        if self._phantom:
-            self._phantom = min(self._phantom, sum(map(len, self._held)))
+        self._length -= len(grown) - start
+        self._phantom = min(self._phantom, self._length)
         if grown[start:] not in self.stops:
             return ""
         self.stopped = True
@@ -91,5 +94,5 @@ class MarkerFilter:
     def _release(self) -> str:
         text = "".join(self._held)[self._phantom :]
         self._held.clear()
-        self._phantom = 0
+        self._length = self._phantom = 0
         return text

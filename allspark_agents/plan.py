@@ -13,6 +13,7 @@ Role: TypeAlias = Literal["teacher", "student"]
 Effort: TypeAlias = float | Literal["low", "medium", "high"]
 Strings: TypeAlias = Annotated[
     tuple[Annotated[str, Field(min_length=1, max_length=256)], ...],
+    Field(fail_fast=True),
     BeforeValidator(lambda given: (given,) if isinstance(given, str) else given),
 ]
 

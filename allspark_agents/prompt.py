@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from allspark_agents.errors import UsageError, describe_invalid
 from allspark_agents.records import Record
@@ -19,7 +19,7 @@ class Message(Record):
 
 
 class Prompt(Record):
-    messages: tuple[Message, ...]
+    messages: tuple[Message, ...] = Field(fail_fast=True)
     cue: str = ""
     r"""Extends the answer cue of a student that has no reasoning channel, such as ` \boxed{`."""
 

@@ -76,7 +76,9 @@ class TurnReader:
             self.stop, self.stop_id = "end", ids[end]
             self.ids.append(ids[end])
         new = "".join(texts)
-        self.text += new
+        text, self.text = self.text, ""
+        text += new  # with no other reference, CPython extends it in place of copying it
+        self.text = text
         self.bytes_kept += len(new.encode())
         if self.bytes_kept == self._decoder.bytes_read:
             self.verbatim = len(self.text)

@@ -28,7 +28,10 @@ TRACE_VERSION = 1
 MAX_STAGES = 64
 MAX_TRACE_BYTES = 256 * 2**20
 
-TokenIds: TypeAlias = tuple[Annotated[int, Field(ge=0, lt=2**31)], ...]
+# Each of pydantic's complaints takes a kilobyte, so a long sequence stops at its first.
+TokenIds: TypeAlias = Annotated[
+    tuple[Annotated[int, Field(ge=0, lt=2**31)], ...], Field(fail_fast=True)
+]
 Kind: TypeAlias = Literal["reasoning", "answer"]
 Stop: TypeAlias = Literal["budget", "handoff", "end", "broken"]
 """`end`: the writer closed the channel or ended its answer. `broken`: an error or an interrupt."""
@@ -52,7 +55,7 @@ class Turn(Record):
     """Ids that nobody sampled, put before this turn: the close of the channel, the answer cue."""
     shared_tokens: NonNegativeInt = 0
     """The turn's length against the shared ceiling, in the student's tokens."""
-    logprobs: tuple[float, ...] | None = None
+    logprobs: Annotated[tuple[float, ...], Field(fail_fast=True)] | None = None
     version: str | None = None
     usage: Usage = Field(default_factory=Usage)
     resumed: bool = False
@@ -110,6 +113,13 @@ class Stage(Record):
     stop_id_replaced: bool = False
     """The reasoning's stop token is not the channel's own, so the answer was written without it."""
 
+    @field_validator("writers", "prompt_ids", mode="before")
+    @classmethod
+    def _refuse_a_crowd(cls, by_role: Any) -> Any:
+        if isinstance(by_role, dict) and len(by_role) > 2:
+            raise ValueError("a stage has at most two writers")
+        return by_role
+
     @property
     def forced(self) -> bool:
         return self.ending not in (None, "teacher", "student")
@@ -118,8 +128,8 @@ class Stage(Record):
 class Trace(Record):
     version: int = TRACE_VERSION
     seed: int
-    stages: tuple[Stage, ...] = Field(min_length=1, max_length=MAX_STAGES)
-    turns: tuple[Turn, ...] = ()
+    stages: tuple[Stage, ...] = Field(min_length=1, max_length=MAX_STAGES, fail_fast=True)
+    turns: tuple[Turn, ...] = Field(default=(), fail_fast=True)
     answer_stage: str | None = None
     """The stage whose answer counts, if it is not the last."""
     status: Literal["running", "done", "interrupted", "error"] = "running"
