@@ -71,13 +71,10 @@ class _Driver:
             self._recording.add(turn.model_copy(update={"usage": Usage(retained=turn.tokens)}))
             self._absorb(turn)
         plan, limits = self._stage.plan, self._stage.limits
-        if not limits.reasoning:
-            await self._write(self._answer(min(limits.answer, plan.max_total or limits.answer), ()))
-            return
         while isinstance(step := next_step(plan, limits, self._progress), Write):
             self._note_if_teacher_left()
             self._absorb(await self._write(self._chunk(step)))
-        inserted = self._close(step)
+        inserted = self._close(step) if step.ending else ()
         if step.answer_tokens:
             await self._write(self._answer(step.answer_tokens, inserted))
 

@@ -24,7 +24,8 @@ class Write:
 
 @dataclass(frozen=True, slots=True)
 class Close:
-    ending: Ending
+    ending: Ending | None
+    """None for a plain reply, which has no reasoning to close."""
     answer_tokens: int
     """Zero when no answer is due."""
 
@@ -88,6 +89,8 @@ def next_step(plan: Plan, limits: Limits, progress: Progress) -> Write | Close:
     total = limits.reasoning + limits.answer
     left = min(plan.max_total or total, total) - progress.shared_tokens
     answer = max(min(limits.answer, left), 0)
+    if not limits.reasoning:
+        return Close(None, answer)
     if progress.closed and progress.last_writer:
         return Close(progress.last_writer, answer)
     room = min(limits.reasoning - progress.shared_tokens, left)
