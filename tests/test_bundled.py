@@ -1,6 +1,6 @@
 import json
 
-from allspark_agents.cli.flags import ModelFlags
+from allspark_agents.cli.flags import PairFlags
 from allspark_agents.cli.main import main
 from allspark_agents.providers.engine import locate
 
@@ -23,7 +23,7 @@ def test_with_no_models_the_teacher_sets_the_sum_and_the_student_works_it_out(tm
 
 
 def test_a_named_student_does_not_get_it_unasked():
-    assert ModelFlags().pair_of(None, "distilbert/distilgpt2")[0] is None
+    assert PairFlags(student="distilbert/distilgpt2").open().teacher is None
 
 
 def test_it_is_an_adapter_of_at_most_10_mb():

@@ -7,6 +7,7 @@ from cyclopts import Group, Parameter
 
 from allspark_agents.errors import UsageError
 from allspark_agents.model import BUNDLED
+from allspark_agents.pair import Pair
 from allspark_agents.plan import Plan, Role
 from allspark_agents.writer import Writer
 
@@ -106,24 +107,33 @@ class ModelFlags:
                         "student or one of the models."
                     )
 
-    def pair_of(
-        self,
-        teacher: str | None,
-        student: str | None,
-        *,
-        effort: str | None = None,
-        teacher_effort: str | None = None,
-    ) -> tuple[Writer | None, Writer]:
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class PairFlags:
+    teacher: str | None = None
+    "The teacher's model, or none for the student alone."
+    student: str | None = None
+    "The student's model. With no models, a small pair runs on this machine."
+    effort: str | None = None
+    "The student's effort: a number from 0 to 1, or low, medium or high."
+    teacher_effort: str | None = None
+    "The teacher's effort."
+    max_cost: float | None = None
+    "The most to spend in all, in dollars."
+
+    def open(self, plan: PlanFlags | None = None, models: ModelFlags | None = None) -> Pair:
         """With no models, the small default pair. A named student gets no teacher unasked."""
+        asked, models = (plan or PlanFlags()).to_plan(), models or ModelFlags()
+        teacher, student = self.teacher, self.student
         if student is None:
             teacher, student = teacher or BUNDLED, DEFAULT_STUDENT
-        self.require_known_targets(teacher, student)
-        if teacher is None or teacher.lower() == "none":
-            return None, self.writer("student", student, effort)
-        return (
-            self.writer("teacher", teacher, teacher_effort),
-            self.writer("student", student, effort),
-        )
+        models.require_known_targets(teacher, student)
+        helper = None
+        if teacher is not None and teacher.lower() != "none":
+            helper = models.writer("teacher", teacher, self.teacher_effort)
+        strong = models.writer("student", student, self.effort)
+        return Pair(helper, strong, plan=asked, max_cost=self.max_cost)
 
 
 def _pick(values: list[str], role: Role, name: str) -> str | None:

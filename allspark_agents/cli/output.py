@@ -24,6 +24,9 @@ from allspark_agents.ui.text import printable
 ProblemArgument = Annotated[
     str, Parameter(allow_leading_hyphen=True, help="The problem, or - for standard input.")
 ]
+SeedOption = Annotated[
+    int | None, Parameter(help="Repeats a run. By default one is drawn and shown.")
+]
 
 
 @Parameter(name="*", group=Group("Output", sort_key=0))

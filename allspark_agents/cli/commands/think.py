@@ -9,7 +9,13 @@ from cyclopts import App, Group, Parameter
 
 from allspark_agents.cli.data_flags import DataFlags
 from allspark_agents.cli.flags import DEFAULT_STUDENT, ModelFlags, PlanFlags
-from allspark_agents.cli.output import OutputFlags, ProblemArgument, read_problem, solve_under_view
+from allspark_agents.cli.output import (
+    OutputFlags,
+    ProblemArgument,
+    SeedOption,
+    read_problem,
+    solve_under_view,
+)
 from allspark_agents.cli.run_flags import ExecutionFlags
 from allspark_agents.errors import UsageError
 from allspark_agents.pair import Pair
@@ -68,7 +74,7 @@ def think(
     /,
     *,
     model: str = DEFAULT_STUDENT,
-    seed: int | None = None,
+    seed: SeedOption = None,
     max_cost: float | None = None,
     stages: StageFlags | None = None,
     output: OutputFlags | None = None,
@@ -81,8 +87,6 @@ def think(
     ----------
     model
         The model that thinks. By default a small one runs on this machine.
-    seed
-        Repeats a run. By default one is drawn and shown.
     max_cost
         The most to spend, in dollars.
     """
