@@ -74,12 +74,9 @@ class RlLoss:
     bind: Callable[[Stretch, Credit], Loss]
     needs_head: bool = False
     """The sampler's likeliest tokens become the example's candidates."""
-    allows_truncation: bool = False
-    """It is still right when tokens are drawn under top-p or top-k."""
 
     def check(self, name: str, sampling: Sampling) -> None:
-        truncated = sampling.top_p < 1 or sampling.top_k
-        if not sampling.temperature or (truncated and not self.allows_truncation):
+        if not sampling.temperature or sampling.top_p < 1 or sampling.top_k:
             raise UsageError(
                 f"The {name} loss is right only if tokens are drawn from the distribution that "
                 "is trained. Set sampling.temperature above 0, top_p to 1 and top_k to 0."

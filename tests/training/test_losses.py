@@ -48,7 +48,7 @@ def naive_importance_sampling(p, q, ids, credit):
 NAIVE = {"head-centering": naive_head_centering, "importance-sampling": naive_importance_sampling}
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", NAIVE)
 @settings(max_examples=25)
 @given(seed=st.integers(0, 999), tokens=st.integers(1, 6), advantage=st.floats(-3, 3))
 def test_a_loss_and_its_gradient_match_the_formula(name, seed, tokens, advantage):
