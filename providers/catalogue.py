@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tomllib
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,7 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from allspark_agents.errors import UsageError
-from allspark_agents.files import read_limited, user_path
+from allspark_agents.files import parse_toml, read_limited, read_toml, user_path
 from allspark_agents.records import Settings
 from allspark_agents.usage import Price
 
@@ -102,14 +101,14 @@ def load_catalogue() -> Catalogue:
     content = read_limited(user_path(own), _MAX_BYTES) if own else b""
     try:
         return _catalogue(content)
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError, UsageError) as error:
+    except (ValueError, UsageError) as error:
         raise UsageError(f"{own} (ALLSPARK_CATALOGUE) is not a catalogue. {error}") from None
 
 
 @lru_cache(maxsize=4)
 def _catalogue(own: bytes) -> Catalogue:
-    ours = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
-    return Catalogue.model_validate(_laid_over(ours, tomllib.loads(own.decode("utf-8-sig"))))
+    ours = read_toml(Path(__file__).with_suffix(".toml"), _MAX_BYTES)
+    return Catalogue.model_validate(_laid_over(ours, parse_toml(own.decode("utf-8-sig"))))
 
 
 def _laid_over(under: Any, over: Any) -> Any:

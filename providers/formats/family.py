@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tomllib
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any, Literal, Self, TypeAlias
 from pydantic import Field, model_validator
 
 from allspark_agents.errors import UsageError
-from allspark_agents.files import read_limited, user_path
+from allspark_agents.files import read_toml, user_path
 from allspark_agents.plan import Effort, Plan
 from allspark_agents.records import Settings
 from allspark_agents.sampler import Sampling
@@ -86,7 +85,7 @@ class Family(Settings):
 
 @cache
 def built_in() -> dict[str, Family]:
-    tables = _read_toml(Path(__file__).with_name("families.toml"))
+    tables = read_toml(Path(__file__).with_name("families.toml"), MAX_FAMILY_BYTES)
     families: dict[str, Family] = {}
     for name, table in tables["family"].items():
         families[name] = _define(name, table, families)
@@ -103,7 +102,7 @@ def named_family(name: str) -> Family:
             "or name a .toml file that defines one."
         )
     path = user_path(name)
-    table = _read_toml(path)
+    table = read_toml(path, MAX_FAMILY_BYTES)
     try:
         return _define(path.stem, table, built_in())
     except UsageError as error:
@@ -122,10 +121,3 @@ def _define(name: str, table: dict[str, Any], known: dict[str, Family]) -> Famil
     return Family.model_validate(
         {key: value for key, value in fields.items() if value is not False}
     )
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_limited(path, MAX_FAMILY_BYTES).decode("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not TOML in UTF-8: {error}.") from None

@@ -12,6 +12,7 @@ from allspark_agents import Plan
 from allspark_agents.errors import UsageError
 from allspark_agents.providers.formats import embedded
 from allspark_agents.providers.formats import template as templates
+from allspark_agents.providers.formats.family import Family, built_in
 from allspark_agents.sampler import Sampling
 from support.families import CHATML, MODELS, byte_level, chat, format_of, opened, save_model
 
@@ -149,8 +150,8 @@ def test_a_user_changes_one_of_ours(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("open = ", "not TOML"),
-        ("a = " + "[" * 5000, "not TOML"),
+        ("open = ", "as TOML"),
+        ("a = " + "[" * 5000, "as TOML"),
         ("", "either `close`"),
         (MUSING + "colse = 'x'", "colse"),
         (MUSING + "version = 2", "version"),
@@ -179,7 +180,7 @@ def test_a_missing_model_and_a_missing_extra_are_named(offline, monkeypatch, tmp
     with pytest.raises(UsageError, match="no tokenizer files"):
         opened(tmp_path)
     monkeypatch.setattr(embedded, "is_installed", lambda: False)
-    with pytest.raises(UsageError, match=r"pip install 'allspark-agents\[tinker\]'"):
+    with pytest.raises(UsageError, match=r"pip install '\.\[tinker\]'"):
         opened(MODELS["kimi"])
 
 
@@ -244,3 +245,35 @@ def test_a_template_may_mark_trained_text(tmp_path):
     marked = CHATML.replace("{{ m.content }}", "{% generation %}{{ m.content }}{% endgeneration %}")
     format = opened(save_model(tmp_path, byte_level(), marked))
     assert "user\nx<|im_end|>" in format.codec.decode(format.prompt(chat("x")))
+
+
+def test_a_family_added_to_the_project_needs_only_its_signs_and_markers(tmp_path, monkeypatch):
+    added = Family(name="muse", signs=("muse_style",), open="<muse>", close="</muse>")
+    monkeypatch.setitem(built_in(), added.name, added)
+    tokenizer = byte_level(unflagged=["<muse>", "</muse>"])
+    save_model(tmp_path, tokenizer, "{# muse_style #}" + CHATML, eos_token="<|im_end|>")
+    assert opened(tmp_path).name == "muse"
+
+
+def test_a_template_is_told_of_no_tools_as_transformers_tells_it():
+    source = "{{ tools is none and documents is none }}"
+    assert templates.ChatTemplate(source, trusted=True).render([], {}) == "True"
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("{% set ns = namespace({'a': 1}, self=2) %}{% set ns.a = 3 %}{{ ns.a + ns.self }}", "5"),
+        ("{{ dict(a=1) }} {{ dict.fromkeys('b', 2) }}", "{'a': 1} {'b': 2}"),
+        ("{{ namespace(_a=1) }}", None),
+        ("{% set ns = namespace() %}{% set ns._a = 1 %}", None),
+        ("{{ dict.update({}, a=1) }}", None),
+    ],
+)
+def test_a_template_gets_the_limited_dict_and_namespace_that_transformers_gives(source, text):
+    template = templates.ChatTemplate(source, trusted=False)
+    if text:
+        assert template.render([], {}) == text
+    else:
+        with pytest.raises(UsageError, match="refuses"):
+            template.render([], {})
