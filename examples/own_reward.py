@@ -24,7 +24,7 @@ def closeness(response: str, answer: str) -> float:
 
 
 def main(out: str, *changes: str) -> None:
-    short = ["data.panel=16", "data.held_out=0", "rl.prompts=4", "checkpoint_every=1"]
+    short = ["data.panel=16", "data.held_out=0", "rl.prompts=4"]
     recipe = load_recipe("tiny", data="builtin:200:easy", steps=STEPS, overrides=[*short, *changes])
 
     # A run pauses at its token budget, here after one update. The next call picks it up.

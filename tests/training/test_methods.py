@@ -136,6 +136,12 @@ def test_a_reused_prompt_is_left_out_of_the_reward_curve():
     assert (len(batch.groups), lesson.metrics["reward/a"]) == (2, 0)
 
 
+def test_a_batch_is_never_all_reused():
+    method = method_of({"a": problems("a", *["mixed"] * 8)}, prompts=2, reuse=4)
+    met = {group.problem.id for step in range(4) for group in lesson_of(method, step)[0].groups}
+    assert len(met) == 2 + 3
+
+
 def test_each_effort_has_its_own_group_and_both_writers_get_it():
     format = ScriptedFormat(native_effort=True)
     method = method_of({"a": problems("a", "mixed")}, efforts=[0.4, 0.7])

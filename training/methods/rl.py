@@ -152,7 +152,9 @@ class Rl:
     async def _fill(self, harvest: Harvest, pairs: list[Pair], shares: Mapping[str, int]) -> None:
         reused: list[Problem] = []
         fresh: list[Problem] = []
-        most = self._deck.shares(self._settings.reuse, harvest.step.number)
+        # A graded reward's groups are nearly all mixed, so a batch of them would never change.
+        reuse, prompts = self._settings.reuse, self._settings.prompts
+        most = self._deck.shares(reuse if reuse < prompts else prompts // 2, harvest.step.number)
         for domain, share in shares.items():
             again = self._take_promising(domain, min(share, most.get(domain, 0)), set())
             reused += again
