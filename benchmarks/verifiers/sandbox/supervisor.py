@@ -6,6 +6,7 @@ package but its neighbours. It reads a request and writes a reply, a JSON line e
 
 from __future__ import annotations
 
+import ctypes
 import fcntl
 import json
 import os
@@ -22,6 +23,7 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any, NoReturn
 
 _WAITING_FACTOR = 3
+_PIDFD_OPEN = 434  # the system call's number on every architecture
 
 
 def main() -> None:
@@ -111,7 +113,7 @@ def _watch(pid: int, channel: socket.socket, jail: Any, limits: dict[str, Any]) 
     message, received, _, _ = socket.recv_fds(channel, 1000, 1)
     if not received:
         raise OSError(message.decode(errors="replace") or "the program could not be confined")
-    requests, ended = received[0], os.pidfd_open(pid)
+    requests, ended = received[0], _pidfd_open(pid)
     allowance = dict(limits)
     deadline = time.monotonic() + limits["seconds"] * _WAITING_FACTOR
     events = select.poll()
@@ -128,6 +130,14 @@ def _watch(pid: int, channel: socket.socket, jail: Any, limits: dict[str, Any]) 
     finally:
         os.close(requests)
         os.close(ended)
+
+
+def _pidfd_open(pid: int) -> int:
+    """A Python that was built for an old C library, as conda's is, lacks `os.pidfd_open`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(_PIDFD_OPEN, pid, 0)
+    if descriptor < 0:
+        raise OSError(f"pidfd_open failed: {os.strerror(ctypes.get_errno())}")
+    return descriptor
 
 
 def _end(pid: int) -> int:
