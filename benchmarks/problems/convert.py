@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -29,13 +29,10 @@ _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|S
 
 
 class Converter:
-    def __init__(
-        self, rows: Sequence[Row], columns: Columns, verifier: str | None, trusted: Collection[str]
-    ) -> None:
+    def __init__(self, rows: Sequence[Row], columns: Columns, verifier: str | None) -> None:
         is_custom = verifier not in (None, *BUILT_IN)  # it may need no gold
         self._layout = Layout(rows, columns, ["problem"] if is_custom else ["problem", "answer"])
         self._verifier = verifier
-        self._trusted = trusted
         self._domains: dict[str, str] = {}
         self._key = self._answer_key(rows)
 
@@ -55,7 +52,7 @@ class Converter:
         if row.cells[SAVED_KEY] != SAVED_VERSION:
             raise ValueError("it was saved by a later version of allspark-agents")
         problem = Problem.model_validate(row.cells)
-        name = self._verifier or named_verifier(problem.verifier, self._trusted)
+        name = self._verifier or named_verifier(problem.verifier)
         if problem.scored:
             open_verifier(name).read_gold(problem.answer)
         return problem.model_copy(update={"verifier": name})
@@ -64,7 +61,7 @@ class Converter:
         text, given = self._text(row), self._layout.get(row, "answer")
         name, answer = self._verifier, given
         if not name and (named := self._layout.get(row, "verifier")):
-            name = named_verifier(named, self._trusted)
+            name = named_verifier(named)
         if isinstance(given, str) and _SPREADSHEET_ERROR.fullmatch(given.strip()):
             raise ValueError(f"the answer is the spreadsheet error {given.strip()}")
         if options := options_of(row, self._layout):

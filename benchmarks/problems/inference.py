@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
 from typing import Any
 
 from pydantic import JsonValue
@@ -26,11 +25,9 @@ _LABEL = re.compile(
 )
 
 
-def named_verifier(cell: Any, trusted: Collection[str]) -> str:
+def named_verifier(cell: Any) -> str:
     """A data file may come from anyone, so it cannot name a function to run."""
     name = as_text(cell)
-    if name in trusted:
-        return name
     if name.lower() not in BUILT_IN:
         raise ValueError(
             f"a file may name only the verifiers {', '.join(BUILT_IN)}, not {name!r:.60}; "

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from allspark_agents.benchmarks.problems.columns import fold
-from allspark_agents.benchmarks.problems.rows import Row, limited
+from allspark_agents.benchmarks.problems.rows import Row, is_blank, limited
 from allspark_agents.errors import UsageError
 
 _DECODER = json.JSONDecoder()
@@ -33,6 +33,15 @@ def as_row(place: str, value: Any) -> Row:
     if not isinstance(value, dict):
         return Row(place, {}, "it is not a JSON object")
     return Row(place, {fold(name): cell for name, cell in value.items()})
+
+
+def record_rows(records: Iterable[dict[str, Any]]) -> list[Row]:
+    """A data frame keeps its spreadsheet's empty rows, and they are passed over here too."""
+    return [
+        as_row(f"row {number}", record)
+        for number, record in enumerate(records, 1)
+        if not all(map(is_blank, record.values()))
+    ]
 
 
 def _lines(text: str) -> Iterator[Row]:

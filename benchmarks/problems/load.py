@@ -6,7 +6,7 @@ import json
 import logging
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
@@ -17,8 +17,8 @@ from allspark_agents.benchmarks.problems.columns import Columns
 from allspark_agents.benchmarks.problems.convert import SAVED_KEY, SAVED_VERSION, Converter
 from allspark_agents.benchmarks.problems.files import read_rows
 from allspark_agents.benchmarks.problems.generator import Difficulty, generate_problems
-from allspark_agents.benchmarks.problems.json_files import as_row
-from allspark_agents.benchmarks.problems.rows import Row, as_typed, convert_rows, limited
+from allspark_agents.benchmarks.problems.json_files import record_rows
+from allspark_agents.benchmarks.problems.rows import Row, as_typed, convert_rows, is_blank, limited
 from allspark_agents.benchmarks.verifiers.registry import VerifierLike, open_afresh
 from allspark_agents.errors import UsageError
 from allspark_agents.files import user_path, write_atomically
@@ -35,19 +35,17 @@ def load_problems(
     verifier: VerifierLike | None = None,
     columns: Columns | None = None,
     skip_bad_rows: bool = False,
-    trusted: Collection[str] = (),
 ) -> list[Problem]:
     """Read a file, folder, named set, hub data set, `builtin` or dicts, and check every answer.
 
     Bad rows are all listed in one `UsageError`. With `skip_bad_rows`, and in a named set, which
-    the user cannot mend, they are listed in a warning and left out. A file's verifier column
-    may hold only built-in names and those in `trusted`.
+    the user cannot mend, they are listed in a warning and left out.
     """
     name = None if verifier is None else open_afresh(verifier).name
     columns = columns or Columns()
     if not isinstance(source, str | os.PathLike):
         with naming(_IN_MEMORY):
-            return _problems(_IN_MEMORY, _given(source), columns, name, trusted, skip_bad_rows)
+            return _problems(_IN_MEMORY, _given(source), columns, name, skip_bad_rows)
     path = user_path(source)
     # A folder such as ./math must not hide the set of that name: it is written with its slash.
     if isinstance(source, str) and not os.path.isfile(path):
@@ -57,10 +55,10 @@ def load_problems(
             ]
         if hub.is_named(source):
             with naming(source):
-                return _problems(source, hub.named_rows(source), columns, name, trusted, True)
+                return _problems(source, hub.named_rows(source), columns, name, True)
     with naming(source):
         rows = _rows(str(source), path, columns)
-        return _problems(str(source), rows, columns, name, trusted, skip_bad_rows)
+        return _problems(str(source), rows, columns, name, skip_bad_rows)
 
 
 def save_problems(problems: Iterable[Problem], path: str | Path) -> None:
@@ -85,10 +83,13 @@ def _given(records: Iterable[Mapping[str, Any]]) -> list[Row]:
     taken = limited(records)
     if not all(isinstance(each, Mapping) for each in taken):
         raise UsageError('each row must be a dict, as from a data frame\'s to_dict("records").')
-    return [
-        as_row(f"row {number}", {str(name): as_typed(cell) for name, cell in each.items()})
-        for number, each in enumerate(taken, 1)
-    ]
+    return record_rows({str(name): _plain(c) for name, c in each.items()} for each in taken)
+
+
+def _plain(cell: Any) -> Any:
+    """Without NumPy's arrays and numbers, or pandas' blank date."""
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    return None if is_blank(cell) else as_typed(cell)
 
 
 def _rows(source: str, path: Path, columns: Columns) -> list[Row]:
@@ -123,10 +124,9 @@ def _problems(
     rows: list[Row],
     columns: Columns,
     verifier: str | None,
-    trusted: Collection[str],
     skip_bad_rows: bool,
 ) -> list[Problem]:
-    problems, report = convert_rows(rows, Converter(rows, columns, verifier, trusted).problem)
+    problems, report = convert_rows(rows, Converter(rows, columns, verifier).problem)
     if not problems:
         raise UsageError(report)
     if report and not skip_bad_rows:

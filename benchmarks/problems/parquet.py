@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow.parquet
 
-from allspark_agents.benchmarks.problems.json_files import as_row
+from allspark_agents.benchmarks.problems.json_files import record_rows
 from allspark_agents.benchmarks.problems.rows import MAX_BYTES, Row, as_typed, require_few_rows
 from allspark_agents.errors import UsageError
 
@@ -49,10 +49,8 @@ def _require_few_bytes(size: int) -> None:
 def arrow_rows(table: Any) -> list[Row]:
     require_few_rows(table.num_rows)
     columns = [_values(column) for column in table.columns]
-    return [
-        as_row(f"row {number}", dict(zip(table.column_names, cells, strict=True)))
-        for number, cells in enumerate(zip(*columns, strict=True), 1)
-    ]
+    names = table.column_names
+    return record_rows(dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True))
 
 
 def _decoded(column: Any) -> Any:

@@ -70,9 +70,7 @@ def _case(row: Row, layout: Layout, name: str | None) -> _Case:
     response, answer, named, own_id = (
         layout.get(row, role) for role in ("problem", "answer", "verifier", "id")
     )
-    verifier = open_verifier(
-        name or (named_verifier(named, ()) if named else infer_verifier(answer))
-    )
+    verifier = open_verifier(name or (named_verifier(named) if named else infer_verifier(answer)))
     gold = verifier.read_gold(answer)
     return _Case(row.place, as_text(own_id) or None, as_text(response), gold, verifier)
 

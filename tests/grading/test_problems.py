@@ -4,6 +4,8 @@ import json
 import re
 
 import datasets
+import numpy
+import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -325,3 +327,21 @@ def test_the_generator_is_seeded_and_grows_by_appending():
     for source in ("builtin:0", "builtin:tough", "builtin:99999999"):
         with pytest.raises(UsageError, match="generator"):
             load_problems(source)
+
+
+def test_a_data_frames_empty_rows_are_passed_over(tmp_path):
+    empty = {"Question": None, "Answer": float("nan")}
+    records = [{"Question": "A?", "Answer": 7.0}, empty, {"Question": "B?", "Answer": 2.5}]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "a.parquet")
+
+    for source in (records, tmp_path / "a.parquet"):
+        assert [(p.text, p.answer) for p in load_problems(source)] == [("A?", "7"), ("B?", "2.5")]
+
+
+def test_a_data_frames_arrays_and_blank_dates_are_read():
+    frame = pandas.DataFrame({"question": ["Q?"], "answer": ["y"], "checked": [pandas.NaT]})
+    frame["options"] = [numpy.array(["x", "y"])]
+
+    (problem,) = load_problems(frame.to_dict("records"))
+
+    assert (problem.text, problem.answer) == ("Q?\nA. x\nB. y", "B")
