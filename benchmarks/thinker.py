@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from pydantic import JsonValue
 
 from allspark_agents.benchmarks.evaluation import Arm, Experiment
+from allspark_agents.benchmarks.evaluation.manifest import AUDITS
 from allspark_agents.benchmarks.problem import Problem
 from allspark_agents.errors import ContextError, UsageError
 from allspark_agents.estimate import Estimate, estimate
@@ -58,7 +59,7 @@ def thinker_experiment(
             arms += _arms(name, run, thinker, long, rivals, _pair_arm(thinker, pairs))
             if audit := (audits or {}).get(thinker.dialogue.writer.model.name):
                 work[run] = dict(audit)
-    settings, notes = {"benchmark": "thinker"}, {"audits": work}
+    settings, notes = {"benchmark": "thinker"}, {AUDITS: work}
     return Experiment(problems, arms + pairs, 1, seed, limit, {}, title, settings, notes)
 
 

@@ -75,7 +75,7 @@ def sections(report: Report) -> list[Section]:
         _section("thinker_recipes", by_mode, data["recipes"], first=True),
         _section("thinker_runs", Sheet("What the check did", list(_STAGES), stages), data["runs"]),
     ]
-    if audits := report.results.notes.get("audits"):
+    if audits := report.results.manifest.audits:
         totals = TypeAdapter(dict[str, dict[str, int]]).validate_python(audits)
         shown.append(_section("thinker_audits", _audit(totals), audits))
     return shown
