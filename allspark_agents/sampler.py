@@ -134,8 +134,16 @@ class Wary(Protocol):
     def prompt_tokens(self, request: Request) -> int:
         """How many tokens the host will charge for reading."""
 
-    async def vet(self, ask: Ask) -> None:
-        """Send any probe that is due through `ask`, which pays for it, and raise if it fails."""
+    async def vet(self, request: Request, ask: Ask) -> None:
+        """Send any probe that `request` needs through `ask`, which pays. Raise if it fails."""
+
+
+@runtime_checkable
+class Pool(Protocol):
+    """Several hosts as one sampler."""
+
+    def choose(self, request: Request) -> Sampler:
+        """The host for one try, and for the probes that go with it."""
 
 
 @runtime_checkable

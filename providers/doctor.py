@@ -62,7 +62,7 @@ class _Unvetted:
         sampler = self._sampler
         return sampler.prompt_tokens(request) if isinstance(sampler, Wary) else len(request.ids)
 
-    async def vet(self, ask: Ask) -> None:
+    async def vet(self, request: Request, ask: Ask) -> None:
         pass
 
 

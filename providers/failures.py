@@ -27,6 +27,12 @@ class SetupError(ProviderError, UsageError):
         super().__init__(message, fatal=True)
 
 
+class StatusError(ProviderError):
+    """A host's answer with an HTTP status that is no success."""
+
+    status = 0
+
+
 def how_to_install(extra: str) -> str:
     return f"In a clone of allspark-agents, run: pip install '.[{extra}]'"
 
@@ -61,13 +67,15 @@ def status_failure(route: str, status: int, said: str, headers: Mapping[str, str
             f"{route} answered with a redirect, which is never followed. Name the final address.",
             fatal=True,
         )
-    return ProviderError(
+    failure = StatusError(
         f"{route} answered {status}{' (check the key)' if status in (401, 403) else ''}: {said}",
         retryable=status in (408, 409, 429) or status >= 500,
         fatal=status in (401, 402, 403, 404, 405),
         billed=status == 408 or (status >= 500 and status != 503),  # the model may have run
         retry_after=_seconds(headers.get("retry-after", "")),
     )
+    failure.status = status
+    return failure
 
 
 def _seconds(retry_after: str) -> float | None:

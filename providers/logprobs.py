@@ -12,12 +12,8 @@ from allspark_agents.sampler import Head, Sampling
 MOST_LOGPROBS = 1024
 
 
-def truncates(sampling: Sampling) -> bool:
-    return sampling.temperature > 0 and (sampling.top_p < 1 or sampling.top_k > 0)
-
-
 def refuse_truncation(route: str, sampling: Sampling) -> None:
-    if truncates(sampling):
+    if sampling.temperature > 0 and (sampling.top_p < 1 or sampling.top_k > 0):
         raise SetupError(
             f"{route} cannot report log-probabilities from before top-p and top-k. "
             "Sample with top_p=1 and top_k=0."

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from allspark_agents import runtime
 from allspark_agents.errors import ProviderError
-from allspark_agents.sampler import Completion, Offers, OnTokens, Request, Sampler, Versioned
+from allspark_agents.providers.remote.vllm_server import VllmServerSampler
+from allspark_agents.sampler import Ask, Completion, Offers, OnTokens, Request
 
 _REST_SECONDS = 30.0
 _REMEMBERED_ROLLOUTS = 65_536
@@ -18,14 +20,49 @@ _REMEMBERED_ROLLOUTS = 65_536
 
 @dataclass(eq=False, slots=True)
 class _Server:
-    sampler: Sampler
+    """One server's sampler, which tells the fleet how each request went."""
+
+    fleet: Fleet
+    sampler: VllmServerSampler
     versions: set[str | None] = field(default_factory=lambda: {None})
     busy: int = 0
     failed_at: float = -math.inf
+    room = None
+
+    @property
+    def offers(self) -> Offers:
+        return self.sampler.offers
 
     @property
     def resting(self) -> bool:
         return time.monotonic() - self.failed_at < _REST_SECONDS
+
+    def prompt_tokens(self, request: Request) -> int:
+        return self.sampler.prompt_tokens(request)
+
+    async def vet(self, request: Request, ask: Ask) -> None:
+        with self._occupied():
+            await self.sampler.vet(request, ask)
+
+    async def sample(self, request: Request, on_tokens: OnTokens | None = None) -> Completion:
+        try:
+            with self._occupied():
+                completion = await self.sampler.sample(request, on_tokens)
+        except ProviderError as error:
+            self.failed_at = time.monotonic()
+            # One that was restarted has lost its adapters, and refuses them for good.
+            error.retryable |= not all(each.resting for each in self.fleet.holders(request))
+            raise
+        self.fleet.settle(request.ids + completion.ids, self)
+        return completion
+
+    @contextmanager
+    def _occupied(self) -> Iterator[None]:
+        self.busy += 1
+        try:
+            yield
+        finally:
+            self.busy -= 1
 
 
 class Fleet:
@@ -36,37 +73,27 @@ class Fleet:
 
     room = None
 
-    def __init__(self, samplers: Sequence[Sampler]) -> None:
-        self._servers = [_Server(sampler) for sampler in samplers]
+    def __init__(self, samplers: Sequence[VllmServerSampler]) -> None:
+        self._servers = [_Server(self, sampler) for sampler in samplers]
         self._homes: OrderedDict[int, _Server] = OrderedDict()
 
     @property
     def offers(self) -> Offers:
-        least = min((each.sampler.offers for each in self._servers), key=lambda o: o.context)
+        least = min((each.offers for each in self._servers), key=lambda offers: offers.context)
         return replace(least, route=f"{len(self._servers)} rollout servers")
 
     async def sample(self, request: Request, on_tokens: OnTokens | None = None) -> Completion:
-        server = self._choose(request)
-        server.busy += 1
-        try:
-            completion = await server.sampler.sample(request, on_tokens)
-        except ProviderError as error:
-            server.failed_at = time.monotonic()
-            # One that was restarted has lost its adapters, and refuses them for good.
-            error.retryable |= not all(each.resting for each in self._holders(request))
-            raise
-        finally:
-            server.busy -= 1
-        self._homes[hash(request.ids + completion.ids)] = server
+        return await self.choose(request).sample(request, on_tokens)
+
+    def settle(self, ids: tuple[int, ...], server: _Server) -> None:
+        self._homes[hash(ids)] = server
         if len(self._homes) > _REMEMBERED_ROLLOUTS:
             self._homes.popitem(last=False)
-        return completion
 
     async def load_version(self, version: str, source: str) -> None:
         errors: list[ProviderError] = []
 
         async def load(server: _Server) -> None:
-            assert isinstance(server.sampler, Versioned)
             try:
                 await server.sampler.load_version(version, source)
                 server.versions.add(version)
@@ -80,20 +107,20 @@ class Fleet:
 
     async def drop_version(self, version: str) -> None:
         for server in self._servers:
-            if version in server.versions and isinstance(server.sampler, Versioned):
+            if version in server.versions:
                 server.versions.remove(version)
                 try:
                     await server.sampler.drop_version(version)
                 except ProviderError:
                     server.failed_at = time.monotonic()
 
-    def _holders(self, request: Request) -> list[_Server]:
+    def holders(self, request: Request) -> list[_Server]:
         return [server for server in self._servers if request.version in server.versions]
 
-    def _choose(self, request: Request) -> _Server:
+    def choose(self, request: Request) -> _Server:
         home = self._homes.pop(hash(request.ids), None)
         return min(
-            self._holders(request),
+            self.holders(request),
             key=lambda each: (
                 each.failed_at if each.resting else -math.inf,
                 each is not home,

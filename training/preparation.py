@@ -11,7 +11,7 @@ from allspark_agents import api
 from allspark_agents.errors import UsageError
 from allspark_agents.model import Model
 from allspark_agents.providers.engine import LocalSampler
-from allspark_agents.sampler import Versioned
+from allspark_agents.providers.remote.vllm_server import VllmServerSampler
 from allspark_agents.seeds import derive_seed
 from allspark_agents.solver import Solver
 from allspark_agents.training.data import Data, load_data
@@ -97,8 +97,9 @@ def _where_sampled(recipe: Recipe, learned: Model) -> Model:
     options = recipe.load.model_copy(update={"tokenizer": recipe.load.tokenizer or recipe.model})
     # A server that holds adapters lists several models, so ours is always named.
     names = [url if "#" in url else f"{url}#{recipe.model}" for url in recipe.rollouts.servers]
-    served = [api.open_model(name, options) for name in names]
-    for model in served:
-        if not isinstance(model.samplers[0], Versioned):
+    servers = []
+    for model in (api.open_model(name, options) for name in names):
+        if not isinstance(sampler := model.samplers[0], VllmServerSampler):
             raise UsageError(f"{model.name} cannot load adapters: rollouts need a vLLM server.")
-    return replace(learned, samplers=(Fleet([model.samplers[0] for model in served]),))
+        servers.append(sampler)
+    return replace(learned, samplers=(Fleet(servers),))

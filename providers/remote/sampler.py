@@ -59,7 +59,7 @@ class HttpSampler:
             raise ProviderError(f"{self.offers.route} cannot load weights versions.", fatal=True)
         return (await self._ask(self._model, request, on_tokens))[0]
 
-    async def vet(self, ask: Ask) -> None:
+    async def vet(self, request: Request, ask: Ask) -> None:
         await self._vetting.require(ask)
 
     def prompt_tokens(self, request: Request) -> int:

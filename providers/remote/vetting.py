@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import copy
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from allspark_agents.errors import ProviderError
 from allspark_agents.format import Format
@@ -24,13 +26,16 @@ class Vetting:
         self._failure: ProviderError | None = None
 
     async def require(self, ask: Ask) -> None:
+        await self.in_turn(partial(self._probe, ask))
+
+    async def in_turn(self, probe: Callable[[], Awaitable[None]]) -> None:
         earlier = self._failure
         async with self._probing:
             # Those who waited share a probe's failure, or each would wait out its own in turn.
             if self._failure and self._failure is not earlier:
                 raise copy.copy(self._failure)
             try:
-                await self._probe(ask)
+                await probe()
             except ProviderError as error:
                 self._failure = error
                 raise

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import asyncio
 import uuid
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from allspark_agents.errors import ProviderError
-from allspark_agents.providers.failures import SetupError
-from allspark_agents.providers.logprobs import MOST_LOGPROBS, head_of, refuse_truncation, truncates
+from allspark_agents.providers.failures import SetupError, StatusError
+from allspark_agents.providers.logprobs import MOST_LOGPROBS, head_of, refuse_truncation
 from allspark_agents.providers.remote.reply import Reply
 from allspark_agents.providers.remote.sampler import WAIT_SECONDS, HttpSampler
 from allspark_agents.providers.versions import Versions
-from allspark_agents.sampler import Completion, OnTokens, Request, Sampling
+from allspark_agents.sampler import Ask, Completion, OnTokens, Request, Sampling
 
-_LORA_SET_UP = "Start it with --enable-lora and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1."
+_LORA_SET_UP = (
+    "It needs --enable-lora, a --max-lora-rank of at least the adapter's, "
+    "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, and the adapter's folder under the same path."
+)
 
 
 class VllmServerSampler(HttpSampler):
@@ -23,13 +26,17 @@ class VllmServerSampler(HttpSampler):
         super().__init__(*arguments, **keywords)
         self.offers = replace(self.offers, logprobs=MOST_LOGPROBS)
         self._versions = Versions(self._unload)
-        self._processed: bool | None = None
-        self._asking_mode = asyncio.Lock()
+        self._processed = False
+        self._probed_logprobs = -1
+
+    async def vet(self, request: Request, ask: Ask) -> None:
+        await super().vet(request, ask)
+        if request.logprobs is not None:
+            await self._vetting.in_turn(partial(self._probe_logprobs, request.logprobs, ask))
+            self._require_our_logprobs(request.sampling)
 
     async def sample(self, request: Request, on_tokens: OnTokens | None = None) -> Completion:
         async with self._versions.using(request.version) as adapter:
-            if request.logprobs is not None:
-                await self._require_our_logprobs(request.sampling)
             completion, reply = await self._ask(adapter or self._model, request, on_tokens)
         if request.logprobs is None:
             return completion
@@ -41,8 +48,8 @@ class VllmServerSampler(HttpSampler):
         body = {"lora_name": name, "lora_path": source}
         try:
             await self._endpoint.post("/load_lora_adapter", body, WAIT_SECONDS)
-        except ProviderError as error:
-            if error.retryable:
+        except StatusError as error:
+            if error.retryable and error.status != 500:  # its answer to an adapter it cannot take
                 raise
             raise ProviderError(f"{error} {_LORA_SET_UP}", fatal=True) from None
         await self._versions.put(version, name)
@@ -53,28 +60,28 @@ class VllmServerSampler(HttpSampler):
     async def _unload(self, name: str) -> None:
         await self._endpoint.post("/unload_lora_adapter", {"lora_name": name}, WAIT_SECONDS)
 
-    async def _require_our_logprobs(self, sampling: Sampling) -> None:
-        """Ours come after temperature and before top-p. vLLM's come before both or after both."""
-        tempered = sampling.temperature not in (0, 1)
-        if not tempered and not truncates(sampling):
+    async def _probe_logprobs(self, k: int, ask: Ask) -> None:
+        """The only token that top-k 1 leaves is certain after processing, and not before it."""
+        if k <= self._probed_logprobs:
             return
-        if await self._reports_processed():
+        ids = tuple(self._format.codec.encode("Any word:"))
+        try:
+            completion = await ask(Request(ids, 1, Sampling(top_k=1), seed=0, logprobs=k))
+        except StatusError as error:
+            if error.status != 400:
+                raise
+            raise SetupError(f"{error} Start it with --max-logprobs {k}.") from None
+        self._processed, self._probed_logprobs = completion.logprobs == (0.0,), k
+
+    def _require_our_logprobs(self, sampling: Sampling) -> None:
+        """Ours come after temperature and before top-p. vLLM's come before both or after both."""
+        if self._processed:
             refuse_truncation(self.offers.route, sampling)
-        elif tempered:
+        elif sampling.temperature not in (0, 1):
             raise SetupError(
                 f"{self.offers.route} reports log-probabilities from before temperature. Start it "
                 "with --logprobs-mode processed_logprobs, or sample at temperature 1."
             )
-
-    async def _reports_processed(self) -> bool:
-        """The only token that top-k 1 leaves is certain after processing, and not before it."""
-        async with self._asking_mode:
-            if self._processed is None:
-                ids = tuple(self._format.codec.encode("Any word:"))
-                request = Request(ids, 1, Sampling(top_k=1), seed=0, logprobs=0)
-                _, reply = await self._ask(self._model, request, None)
-                self._processed = reply.logprobs == [0.0]
-            return self._processed
 
     def _with_logprobs(self, completion: Completion, reply: Reply, k: int) -> Completion:
         count = len(completion.ids)

@@ -4,11 +4,16 @@ import asyncio
 import json
 
 import pytest
+from aiohttp import web
 
-from allspark_agents import Pair, ProviderError, UsageError, Writer
+from allspark_agents import Pair, Price, ProviderError, UsageError, Writer
+from allspark_agents.ledger import Ledger
+from allspark_agents.retry import Call, Retries
 from allspark_agents.runtime import run
 from allspark_agents.sampler import Request, Sampling, Versioned
+from allspark_agents.training.fleet import Fleet
 from support.standin import QWEN
+from support.standin_http import refusal
 
 PATHS = ["tinker://run/sampler_weights/1", "tinker://run/sampler_weights/2"]
 PROMPT = tuple(range(100, 140))
@@ -27,8 +32,9 @@ def sampler(request, host):
     return Writer(name).model.samplers[0]
 
 
-def ask(sampler, sampling=None, **fields):
-    return sampler.sample(Request(PROMPT, 3, sampling or Sampling(), 0, **fields))
+def ask(sampler, sampling=None, ledger=None, **fields):
+    call = Call(sampler, ledger or Ledger(), Retries(first_wait=0.001))
+    return call.complete(Request(PROMPT, 3, sampling or Sampling(), 0, **fields), None)
 
 
 def test_new_weights_under_an_old_name_meet_no_old_cache(host, sampler):
@@ -80,6 +86,53 @@ def test_a_server_that_reports_raw_log_probabilities_serves_only_temperature_1(h
     assert len(run(ask(sampler, Sampling(top_p=0.7), logprobs=0)).logprobs) == 3
     with pytest.raises(UsageError, match="--logprobs-mode processed_logprobs"):
         run(ask(sampler, Sampling(temperature=0.5), logprobs=0))
+
+
+def test_the_probe_of_log_probabilities_is_sent_once_and_paid_for(host):
+    price = Price(prefill=1e6, cached=1e6, sample=1e6)
+    sampler, ledger = Writer(host.name(QWEN), price=price).model.samplers[0], Ledger()
+    for _ in range(2):
+        run(ask(sampler, Sampling(temperature=0.5), ledger, logprobs=4))
+    assert len(host.served) == 3
+    assert ledger.spent == sum(len(asked.ids) + len(reply.ids) for asked, reply in host.served)
+
+
+def test_a_server_that_gives_too_few_log_probabilities_stops_the_run(host):
+    with pytest.raises(UsageError, match="--max-logprobs 129"):
+        run(ask(Writer(host.name(QWEN)).model.samplers[0], logprobs=129))
+
+
+def test_an_adapter_that_a_server_cannot_take_is_not_offered_again(stand_in):
+    @web.middleware
+    async def refuse(request, handler):
+        if request.path == "/v1/load_lora_adapter":
+            return refusal(500, "LoRA rank 32 is greater than max_lora_rank 16.")
+        return await handler(request)
+
+    host = stand_in([QWEN], prepare=lambda host: host.app.middlewares.append(refuse))
+    with pytest.raises(ProviderError, match=r"rank 32.*--max-lora-rank") as caught:
+        run(Writer(host.name(QWEN)).model.samplers[0].load_version("1", "/adapters/1"))
+    assert caught.value.fatal and not caught.value.retryable
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"), [("raw", "processed_logprobs"), ("chat", "wrap prompts as chat")]
+)
+def test_each_server_of_a_fleet_is_probed(stand_in, fault, said):
+    hosts = [stand_in([QWEN], latency=0.05) for _ in range(2)]
+    fleet = Fleet([Writer(host.name(QWEN)).model.samplers[0] for host in hosts])
+    if fault == "raw":
+        hosts[1].completions.processed_logprobs = False
+        settings = {"sampling": Sampling(temperature=0.5), "logprobs": 0}
+    else:
+        hosts[1].like, hosts[1].usage, settings = "chat", False, {}
+
+    async def one_each():
+        asked = (ask(fleet, **settings) for _ in hosts)
+        return await asyncio.gather(*asked, return_exceptions=True)
+
+    good, bad = run(one_each())
+    assert len(good.ids) == 3 and bad.fatal and said in str(bad)
 
 
 def test_a_tinker_checkpoint_knows_its_base(host):
