@@ -57,6 +57,8 @@ class Model:
     """One for each context size that the host sells, cheapest first."""
     revision: str = ""
     """Changes when the weights do, and only then: a hub commit, or a digest of a folder's files."""
+    served: str = ""
+    """The weights that a server says it has behind this name, where it says."""
     base: str | None = None
     """For an adapter, the name of the untrained model under it."""
     trained_plan: Plan | None = None

@@ -94,6 +94,8 @@ class Writer:
         """What decides its text. A model whose weights are known may move or change its name."""
         unused = {"route", "model"} if self.model.revision else {"route"}
         info = self.info(role, self.model.samplers[0]).model_dump(mode="json", exclude=unused)
+        if self.model.served:
+            info["served"] = self.model.served
         return info | {"context": max(each.offers.context for each in self.model.samplers)}
 
     def __repr__(self) -> str:

@@ -23,6 +23,7 @@ from allspark_agents.providers.remote.dialects import DIALECTS
 from allspark_agents.providers.remote.endpoint import endpoint
 from allspark_agents.providers.remote.sampler import HttpSampler
 from allspark_agents.providers.remote.vllm_server import VllmServerSampler
+from allspark_agents.providers.remote.weights import describe_weights
 from allspark_agents.records import Record
 from allspark_agents.usage import FREE
 
@@ -56,6 +57,7 @@ class _Slot(Record):
 
 
 class _LlamaProperties(Record):
+    model_path: str | None = None
     total_slots: int | None = None
     default_generation_settings: _Slot = _Slot()
 
@@ -85,10 +87,12 @@ def open_server(address: Address, named: str, options: ModelOptions) -> Model:
         options,
         Listing(context=context, price=FREE if address.loopback else None),
     )
+    paths = filter(None, dict.fromkeys([base.root, card.root, properties.model_path]))
     return Model(
         name=f"{address.url}#{named or card.id}",
         format=format,
         samplers=(sampler,),
+        served="+".join(describe_weights(each, on_this_machine=address.loopback) for each in paths),
         base=f"{address.url}#{base.id}" if base is not card else None,
     )
 

@@ -93,3 +93,29 @@ def test_efforts_and_every_control_keep_a_cap_across_resumes(host, sheet, capsys
     }
     assert ceilings == {("low", 16), ("high", 64)}
     assert [arm["accuracy"] for arm in report["arms"][1:3]] == [1, 0]
+
+
+@pytest.mark.parametrize("change", ["path", "files"])
+def test_new_weights_under_an_old_name_do_not_resume(host, sheet, capsys, monkeypatch, change):
+    weights = Path("adapter", "adapter_model.safetensors").absolute()
+    weights.parent.mkdir()
+    weights.write_bytes(b"first")
+    monkeypatch.setitem(host.adapters, "helpful", str(weights.parent))
+    line = f"eval {sheet} --student {host.name(QWEN)} --teacher {host.name('helpful')} --out run"
+    line += " --max-reasoning 8 --limit"
+    assert main(f"{line} 1".split()) == 0
+    manifest = Path("run/evaluation.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text(), object_hook=as_first_released)))
+    assert main(f"{line} 2".split()) == 0
+
+    if change == "path":
+        host.adapters["helpful"] = "/elsewhere"
+    else:
+        weights.write_bytes(b"other")
+
+    assert main(f"{line} 3".split()) == 2
+    assert "teacher served was" in capsys.readouterr().err
+
+
+def as_first_released(record):
+    return {name: value for name, value in record.items() if name != "served"}

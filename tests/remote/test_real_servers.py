@@ -13,6 +13,7 @@ import pytest
 
 from allspark_agents import Pair, Plan, UsageError, Writer
 from allspark_agents.providers.doctor import examine
+from allspark_agents.providers.remote.weights import describe_weights
 
 pytestmark = pytest.mark.servers
 
@@ -71,6 +72,8 @@ def read_over_ideal(trace, role):
 def test_llama_server_continues_and_reads_each_token_once(teacher, llama_server):
     student = Writer(llama_server, temperature=0)
     assert student.model.samplers[0].offers.context == 1023
+    gguf = str(INSTALLED / "smollm2.gguf")
+    assert student.model.served == describe_weights(gguf, on_this_machine=True) != gguf
 
     trace = Pair(teacher, student, plan=PLAN).solve(PROBLEM, seed=0)
 
