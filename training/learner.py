@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Protocol, TypeAlias
+from typing import Annotated, Literal, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,6 +94,13 @@ class Learner(Scorer, Protocol):
 
     def save(self, folder: Path) -> None:
         """Write all that a new learner needs to go on as this one would."""
+
+
+@runtime_checkable
+class Expiring(Protocol):
+    """A learner whose published weights are deleted after a time."""
+
+    def keep(self, source: str) -> None: ...
 
 
 def not_finite() -> TrainingStopped:

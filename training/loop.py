@@ -186,7 +186,7 @@ class Loop:
     def _keep_if_best(self) -> None:
         """Until a panel has chosen, the latest weights are the best that there are."""
         if self.state.step and self.state.best_step in (None, self.state.step):
-            self._folder.keep_best(self._policy.write(self.state.step))
+            self._folder.keep_best(self._policy.keep(self.state.step))
 
     def _measure_held_out(self) -> None:
         problems, known = self._prepared.data.held_out, self.state.held_out

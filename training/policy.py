@@ -16,7 +16,7 @@ from allspark_agents.plan import Plan
 from allspark_agents.providers.engine import LocalSampler
 from allspark_agents.retry import Retries
 from allspark_agents.sampler import Versioned
-from allspark_agents.training.learner import Learner
+from allspark_agents.training.learner import Expiring, Learner
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +52,13 @@ class Policy:
         write_atomically(folder / TRAINED_PLAN_FILE, json.dumps(record | elsewhere, indent=1))
         return folder
 
+    def keep(self, step: int) -> Path:
+        """Write weights that must outlast the run."""
+        folder = self.write(step)
+        if isinstance(self._learner, Expiring):
+            self._learner.keep(_source_of(folder))
+        return folder
+
     def serve(self, folder: Path) -> Version:
         """Serve weights that were published before, and kept."""
         self._load(None, Version(_new_name("kept"), folder))
@@ -72,11 +79,14 @@ class Policy:
                 shutil.rmtree(version.folder)
 
     def _load(self, step: int | None, version: Version) -> None:
-        record = json.loads((version.folder / TRAINED_PLAN_FILE).read_bytes())
-        source = record.get("source", str(version.folder))
+        source = _source_of(version.folder)
         for sampler in self._samplers:
             runtime.run(Retries().run(partial(sampler.load_version, version.name, source)))
         self._versions[step] = version
+
+
+def _source_of(folder: Path) -> str:
+    return str(json.loads((folder / TRAINED_PLAN_FILE).read_bytes()).get("source", folder))
 
 
 def _new_name(stem: str) -> str:

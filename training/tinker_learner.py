@@ -7,7 +7,7 @@ import json
 import math
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from allspark_agents import runtime
-from allspark_agents.errors import UsageError
+from allspark_agents.errors import ProviderError, UsageError
 from allspark_agents.files import write_atomically
 from allspark_agents.ledger import Ledger
 from allspark_agents.model import Model
 from allspark_agents.providers.tinker.sampler import TinkerSampler
-from allspark_agents.providers.tinker.service import as_provider_error, sdk
+from allspark_agents.providers.tinker.service import as_provider_error, records, sdk
 from allspark_agents.retry import Retries
 from allspark_agents.training import losses
 from allspark_agents.training.example import Example
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from tinker.types import LossFnType
 
 _STATE_FILE = "tinker.json"
+_WEEK = 7 * 24 * 3600  # Tinker charges for storage, so what a run has no more use for expires
 
 
 class TinkerLearner:
@@ -56,6 +57,7 @@ class TinkerLearner:
         self._price = sampler.offers.price.train / 1e6
         self._settings = settings
         self._ledger = ledger
+        self._states: list[str] = []
         self._service: Any = sampler.service
         if checkpoint:
             path = json.loads((checkpoint / _STATE_FILE).read_bytes())["path"]
@@ -74,12 +76,11 @@ class TinkerLearner:
 
     def accumulate(self, examples: Sequence[Example]) -> Fit:
         name = _native_loss(examples)
+        data = [_native_datum(example) if name else _datum(example) for example in examples]
         with self._paying(examples, passes=1 if name else 2):
             if name:
-                data = [_native_datum(example) for example in examples]
                 output = self._client.forward_backward(data, name).result()
             else:
-                data = [_datum(example) for example in examples]
                 output = self._client.forward_backward_custom(data, _summed(examples)).result()
         loss = output.metrics["loss:sum"]
         if not math.isfinite(loss):
@@ -104,15 +105,22 @@ class TinkerLearner:
         return {f"tinker/{name}": value for name, value in metrics.items()}
 
     def reset_optimiser(self) -> None:
-        path = _saved(self._client.save_state, "handover")
+        path = _saved(self._client.save_state, "handover", _WEEK)
         self._client = _retried(partial(self._service.create_training_client_from_state, path))
 
     def publish(self, folder: Path) -> str:
-        return _saved(self._client.save_weights_for_sampler, folder.name)
+        return _saved(self._client.save_weights_for_sampler, folder.name, _WEEK)
+
+    def keep(self, source: str) -> None:
+        _retried(partial(_expire, source, None))
 
     def save(self, folder: Path) -> None:
-        path = _saved(self._client.save_state, folder.name)
+        path = _saved(self._client.save_state, folder.name, None)
         write_atomically(folder / _STATE_FILE, json.dumps({"version": 1, "path": path}))
+        self._states.append(path)
+        if len(self._states) > 2:  # until this one is committed, the run needs the one before
+            with suppress(ProviderError), _as_ours():
+                _expire(self._states.pop(0), _WEEK).result()
 
     @contextmanager
     def _paying(self, examples: Sequence[Example], passes: int) -> Iterator[None]:
@@ -146,9 +154,13 @@ def _retried(request: Callable[[], Any]) -> Any:
     return runtime.run(Retries().run(partial(asyncio.to_thread, once)))
 
 
-def _saved(save: Callable[[str], Any], name: str) -> str:
+def _saved(save: Callable[[str, int | None], Any], name: str, seconds: int | None) -> str:
     """Each try has a name of its own, since one that failed may have taken its name."""
-    return str(_retried(lambda: save(f"{name}-{secrets.token_hex(4)}")).path)
+    return str(_retried(lambda: save(f"{name}-{secrets.token_hex(4)}", seconds)).path)
+
+
+def _expire(path: str, seconds: int | None) -> Any:
+    return records().set_checkpoint_ttl_from_tinker_path(path, seconds)
 
 
 def _native_loss(examples: Sequence[Example]) -> LossFnType | None:

@@ -17,6 +17,8 @@ class TinkerTraining:
     def __init__(self, host):
         self.saved = {}
         """Each tinker:// path's biases."""
+        self.lifetimes = {}
+        """Each path's seconds to live, or None."""
         self.passes = []
         """(loss, forward only, data)."""
         self.steps = []
@@ -28,6 +30,13 @@ class TinkerTraining:
         self._route("save_weights", lambda body: self._save(body, "weights"))
         self._route("save_weights_for_sampler", lambda body: self._save(body, "sampler_weights"))
         host.app.router.add_post("/api/v1/forward_backward", self._forward_backward)
+        host.app.router.add_put("/api/v1/training_runs/{run}/checkpoints/{id:.+}/ttl", self._expire)
+
+    async def _expire(self, request):
+        path = "tinker://{run}/{id}".format_map(request.match_info)
+        assert path in self.saved
+        self.lifetimes[path] = (await request.json())["ttl_seconds"]
+        return web.json_response({})
 
     def _route(self, name, answer):
         async def handle(request):
@@ -60,6 +69,7 @@ class TinkerTraining:
         path = f"tinker://{body['model_id']}/{kind}/{body['path']}"
         assert path not in self.saved
         self.saved[path] = dict(model["biases"])
+        self.lifetimes[path] = body.get("ttl_seconds")
         self._host.tinker.checkpoints[path] = model["base"]
         return {"path": path}
 

@@ -148,6 +148,18 @@ def test_a_run_checkpoints_at_its_cap_and_resumes_under_a_higher_one(tinker, ink
     assert f"/weights/step-{saved}-" in path and with_optimiser
 
 
+def test_only_what_a_run_still_needs_stays_on_tinker(tinker, inkling, tmp_path):
+    inkling["overrides"]["checkpoint_every"] = 1
+    outcome = train("inkling-arc", tmp_path / "run", max_cost=5, **inkling | {"steps": 4})
+
+    lifetimes = tinker[1].lifetimes
+    kept = [path for path, seconds in lifetimes.items() if seconds is None]
+    best = json.loads((outcome.folder / "best" / "allspark.json").read_text())["source"]
+    last = json.loads((outcome.folder / "checkpoints/step-4/tinker.json").read_text())["path"]
+    assert best in kept and last in kept
+    assert (len(lifetimes), len(kept)) == (5 + 4, 3)  # weights of steps 0 to 4, and four states
+
+
 def test_saving_on_tinker_is_tried_again_and_no_step_is(tinker, inkling, tmp_path, monkeypatch):
     for name in ("save_weights_for_sampler", "save_state"):
         fail_once(monkeypatch, sdk().TrainingClient, name)
