@@ -46,7 +46,7 @@ class _Namespace(Namespace):
 class _Dict:
     """Stands for the type, whose unbound methods would change what the sandbox holds fixed."""
 
-    __call__ = staticmethod(dict)
+    __call__: Any = staticmethod(dict)
     fromkeys = staticmethod(dict.fromkeys)
 
 
