@@ -16,6 +16,7 @@ from allspark_agents.ui.colours import BAD, GOOD, MUTED
 from allspark_agents.ui.numbers import count, dollars, plural, points
 from allspark_agents.ui.report_sections import Section
 from allspark_agents.ui.report_wording import Sheet
+from allspark_agents.ui.screens import open_console
 from allspark_agents.ui.text import printable
 
 _COLOURS = {"good": GOOD, "bad": BAD, "muted": ""}
@@ -24,16 +25,10 @@ _FILE_WIDTH = 160
 
 
 def console_on(file: TextIO) -> Console:
-    """Only a real terminal is drawn on: a notebook sets FORCE_COLOR, but cannot move a cursor."""
-    return Console(
-        file=file,
-        width=None if file.isatty() else _FILE_WIDTH,
-        force_terminal=None if file.isatty() else False,
-        force_jupyter=False,
-        markup=False,
-        highlight=False,
-        emoji=False,
-    )
+    console = open_console(file)
+    if not file.isatty():
+        console.width = _FILE_WIDTH
+    return console
 
 
 def print_report(report: Report, sections: Sequence[Section], file: TextIO) -> None:
