@@ -70,16 +70,22 @@ class Loop:
             self._measure_panel()
             self._measure_held_out()
         except (AllsparkError, KeyboardInterrupt):
-            self._stop_actors()
             if not self._stepping:
-                self._save()
-                self._keep_if_best()
+                self._save_unfinished()
             raise
         finally:
             self._stop_actors()
             with suppress(ProviderError):
                 self._policy.retire(math.inf)
             self._folder.drop_versions()
+
+    def _save_unfinished(self) -> None:
+        try:
+            self.tell("saving")  # so that nobody presses Ctrl-C again
+        finally:  # the listener may be what stopped the run
+            self._stop_actors()
+            self._save()
+            self._keep_if_best()
 
     def _run_phase(self, phase: Phase) -> None:
         if phase.name in self.state.methods:

@@ -26,7 +26,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 _TREND_WIDTH = 40
 _ERRORS_SHOWN = 5
 _IN_A_LINE = ("reward/", "panel", "loss", "entropy")
-_WAITS = ("loading", "measuring")
+_WAITS = ("loading", "measuring", "saving")
 _LIVE = (
     *_IN_A_LINE,
     "pass_rate/",
@@ -84,7 +84,8 @@ class TrainingView:
         if progress.doing == "sampling":
             self._began = self._began or (time.monotonic(), progress.step)
         said = f"step {progress.step} of {progress.steps}: {progress.doing}"
-        if self._began and self._began[1] < progress.step < progress.steps:
+        going = progress.doing.startswith(("sampling", "learning", "measuring"))
+        if going and self._began and self._began[1] < progress.step < progress.steps:
             each = (time.monotonic() - self._began[0]) / (progress.step - self._began[1])
             said += f", about {duration(each * (progress.steps - progress.step))} left"
         bar = ProgressBar(progress.steps, progress.step, width=60, complete_style=TEACHER)

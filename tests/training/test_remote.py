@@ -139,6 +139,7 @@ def test_a_run_checkpoints_at_its_cap_and_resumes_under_a_higher_one(tinker, ink
 
     stopped = train("inkling-arc", tmp_path / "run", max_cost=cap, **inkling | {"steps": 3})
     saved = state_of(tmp_path / "run")["step"]
+    assert f"step-{saved}-" in (tmp_path / "run" / "best" / "allspark.json").read_text()
     resumed = train("inkling-arc", tmp_path / "run", max_cost=5, **inkling | {"steps": 3})
 
     assert "cap" in stopped.stopped and stopped.cost <= cap

@@ -91,7 +91,7 @@ def test_an_interrupt_keeps_every_update_and_a_teacher_to_use(
 ):
     def interrupt(progress):
         told.append((progress.doing, progress.step))
-        if told[-1] == (doing, 1):
+        if told[-1] in [(doing, 1), ("saving", 1)]:
             raise KeyboardInterrupt
 
     settings, told = small | {"data.held_out": 2, "checkpoint_every": 5}, []
