@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FOLDERS = {
     "allspark_agents": "",
     **{name: name for name in ("providers", "training", "benchmarks")},
@@ -57,7 +58,7 @@ def git_url(source):
 
 
 @pytest.mark.parametrize("origin", [wheel, git_url])
-def test_an_install_is_whole_and_solves_outside_the_checkout(origin, source, tmp_path):
+def test_an_install_is_whole_and_works_outside_the_checkout(origin, source, tmp_path):
     venv.create(tmp_path / "env")
     python = tmp_path / "env" / "bin" / "python"
     pip = [sys.executable, "-m", "pip", "--python", python]
@@ -78,17 +79,14 @@ def test_an_install_is_whole_and_solves_outside_the_checkout(origin, source, tmp
 
     # The dependencies are borrowed. A path in a .pth file does not bring the editable install.
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    arguments = [
-        "--student",
-        "distilbert/distilgpt2",
-        "--max-reasoning",
-        "3",
-        "--max-answer",
-        "2",
-        "--json",
-    ]
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    printed = run(
-        python.with_name("allspark"), "solve", "2 + 2?", *arguments, cwd=tmp_path, env=environment
-    )
-    assert json.loads(printed)["status"] == "done"
+
+    def allspark(arguments):
+        command = python.with_name("allspark"), *arguments.split(), "--json"
+        return json.loads(run(*command, cwd=tmp_path, env=environment))
+
+    small = "--set data.panel=1 --set data.held_out=0 --set rl.prompts=1 --set rl.group=2"
+    allspark(f"train tiny --steps 1 {small} --set plan.max_reasoning=8 --out teacher")
+    pair = f"--student {SMALL} --max-reasoning 8 --max-answer 2"
+    assert allspark(f"solve 2+2? --teacher bundled {pair}")["status"] == "done"
+    assert len(allspark(f"eval builtin:2 --teacher teacher {pair} --out check")["arms"]) == 2
