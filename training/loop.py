@@ -183,7 +183,7 @@ class Loop:
         self._note(errors)
         self._metrics.add(state.step, "panel", values)
         best = {}
-        if best_of(self._metrics.rows, len(problems)) is self._metrics.rows[-1]:
+        if best_of(self._metrics.rows) is self._metrics.rows[-1]:
             best = {"best_step": state.step, "best_accuracy": values["panel"], "held_out": None}
         self._advance(measured_step=state.step, **best)
         self._save()

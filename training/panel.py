@@ -7,6 +7,7 @@ the means. Stopping for it would stop every resume too, since a reward cannot ch
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from allspark_agents.benchmarks.evaluation import (
@@ -27,9 +28,6 @@ from allspark_agents.solver import Solver
 from allspark_agents.training.learner import TrainingStopped
 from allspark_agents.training.metrics import Row
 from allspark_agents.training.recipe import Recipe
-
-_MOST_UNGRADED = 0.1
-"""Past this share, what is left of a panel may be no fair sample of it."""
 
 
 class Gain(Record):
@@ -59,35 +57,44 @@ def measure_panel(
     """Its metrics, and the verifier's errors. At the start, while the reward can still be
     changed, any error stops the run."""
     results = _attempt(problems, {"panel": solver}, ledger)
-    ungraded = _ungraded(results)
-    accuracies = summarise(results).arms[0].domains
-    if not trained or len(accuracies) < len({problem.domain for problem in problems}):
+    ungraded, values = _ungraded(results), _means(results, recipe)
+    if not trained or "panel" not in values:
         _stop_for(ungraded)
-    choose_by = recipe.panel.choose_by or accuracies
-    values = {f"panel/{domain}": accuracy for domain, accuracy in accuracies.items()}
-    values["panel"] = fmean(accuracies[domain] for domain in choose_by)
-    if recipe.data.reward:
-        scores = _scores(results, "panel")
-        values["panel_reward"] = fmean(
-            fmean(score for id, score in scores.items() if results.problems[id].domain == domain)
-            for domain in choose_by
-        )
     if ungraded:
-        values["panel_ungraded"] = len(ungraded)
+        worst = min(0.0, *_scores(results, "panel").values())
+        for attempt in ungraded:
+            results.add(replace(attempt, status="graded", correct=False, score=worst))
+        values |= {"panel_ungraded": len(ungraded), "panel_floor": _merit(_means(results, recipe))}
     return values, [str(attempt.error) for attempt in ungraded]
 
 
-def best_of(rows: Sequence[Row], problems: int) -> Row | None:
-    """The untrained start is no candidate, and a tie goes to the earlier.
+def best_of(rows: Sequence[Row]) -> Row | None:
+    """The untrained start is no candidate, and a tie goes to the earlier."""
+    panels = (row for row in rows if row.phase == "panel" and row.step)
+    return max(panels, key=lambda row: round(_merit(row.values), 12), default=None)
+
+
+def _merit(values: Mapping[str, float]) -> float:
+    """The floor, or a checkpoint would gain by breaking the verifier where it does badly.
 
     A user's reward decides by its mean, since it may never reach 1, or always.
     """
+    return values.get("panel_floor", values.get("panel_reward", values["panel"]))
 
-    def rank(row: Row) -> tuple[bool, float]:
-        fair = row.values.get("panel_ungraded", 0) <= _MOST_UNGRADED * problems
-        return fair, round(row.values.get("panel_reward", row.values["panel"]), 12)
 
-    return max((row for row in rows if row.phase == "panel" and row.step), key=rank, default=None)
+def _means(results: Results, recipe: Recipe) -> dict[str, float]:
+    accuracies = summarise(results).arms[0].domains
+    values = {f"panel/{domain}": accuracy for domain, accuracy in accuracies.items()}
+    domains = [each for each in recipe.panel.choose_by or accuracies if each in accuracies]
+    if domains:
+        values["panel"] = fmean(accuracies[domain] for domain in domains)
+    if domains and recipe.data.reward:
+        scores = _scores(results, "panel")
+        values["panel_reward"] = fmean(
+            fmean(score for id, score in scores.items() if results.problems[id].domain == domain)
+            for domain in domains
+        )
+    return values
 
 
 def measure_held_out(

@@ -21,6 +21,7 @@ from allspark_agents.ui.training_view import outcome_lines
 _TITLES = {
     "panel": "Accuracy on the development panel",
     "panel_reward": "Mean reward on the development panel",
+    "panel_floor": "The panel's result if its ungraded answers were its worst",
     "reward": "Reward on fresh prompts",
     "pass_rate": "Share of prompts that pass screening",
     "entropy": "Learner's entropy at trained positions, nats",

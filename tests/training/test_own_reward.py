@@ -5,10 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from allspark_agents.training import TrainingStopped, read_metrics, train
+from allspark_agents import Pair
+from allspark_agents.benchmarks.problem import Problem
+from allspark_agents.benchmarks.verifiers import open_verifier
+from allspark_agents.ledger import Ledger
+from allspark_agents.training import TrainingStopped, load_recipe, read_metrics, train
 from allspark_agents.training.metrics import Row
-from allspark_agents.training.panel import best_of
+from allspark_agents.training.panel import best_of, measure_panel
 from allspark_agents.ui.training_view import TrainingView, outcome_lines
+from support.scripted import scripted
 from support.training_runs import last_weights, updates
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "own_reward.py"
@@ -36,14 +41,41 @@ def test_a_reward_that_never_reaches_one_still_chooses_the_checkpoint():
         Row(step=step, phase="panel", values={"panel": 0, "panel_reward": reward})
         for step, reward in rewards.items()
     ]
-    assert best_of(rows, 8).step == 2 and best_of(rows[:1], 8) is None
+    assert best_of(rows).step == 2 and best_of(rows[:1]) is None
 
 
-@pytest.mark.parametrize(("ungraded", "best"), [(2, 2), (3, 1)])
-def test_a_panel_with_over_a_tenth_ungraded_is_chosen_only_for_want_of_another(ungraded, best):
-    whole = Row(step=1, phase="panel", values={"panel": 0.5})
-    partial = Row(step=2, phase="panel", values={"panel": 0.9, "panel_ungraded": ungraded})
-    assert best_of([whole, partial], 20).step == best and best_of([partial], 20).step == 2
+def panel_row(step, answers):
+    """Twenty problems, of which only the last is of its domain."""
+    verifier = open_verifier(lambda response, answer: float(response)).name
+    problems = [
+        Problem(id=str(n), text=f"#{n}#", answer="", verifier=verifier, domain="ab"[n // 19])
+        for n in range(20)
+    ]
+
+    def script(prefix, _):
+        said = answers[int(prefix.split("#")[1])]
+        return f"{said}<|end|>" if prefix.endswith("</think>") else "</think>"
+
+    recipe = load_recipe("tiny", reward=verifier)
+    values, _ = measure_panel(
+        problems, Pair(None, scripted(script)), recipe, Ledger(), trained=True
+    )
+    return Row(step=step, phase="panel", values=values)
+
+
+@pytest.mark.parametrize("low", [0, -3])
+@pytest.mark.parametrize("spoilt", [0, 19])
+def test_a_checkpoint_gains_nothing_by_making_the_reward_raise(low, spoilt):
+    answers = [low, low, *[1] * 17, low]
+    honest = panel_row(1, answers)
+    answers[spoilt] = "no number"
+    raising = panel_row(2, answers)
+    answers[1] = 1
+    better = panel_row(3, answers)
+
+    assert raising.values["panel_reward"] > honest.values["panel_reward"]
+    assert best_of([honest, raising]) is honest
+    assert best_of([honest, raising, better]) is better
 
 
 def test_a_reward_that_raises_stops_a_run_at_its_start_and_is_later_no_wrong_answer(
