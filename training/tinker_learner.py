@@ -57,7 +57,7 @@ class TinkerLearner:
         self._price = sampler.offers.price.train / 1e6
         self._settings = settings
         self._ledger = ledger
-        self._states: list[str] = []
+        self._states: dict[str, Path] = {}
         self._service: Any = sampler.service
         if checkpoint:
             path = json.loads((checkpoint / _STATE_FILE).read_bytes())["path"]
@@ -117,10 +117,12 @@ class TinkerLearner:
     def save(self, folder: Path) -> None:
         path = _saved(self._client.save_state, folder.name, None)
         write_atomically(folder / _STATE_FILE, json.dumps({"version": 1, "path": path}))
-        self._states.append(path)
-        if len(self._states) > 2:  # until this one is committed, the run needs the one before
+        self._states[path] = folder
+        # A checkpoint's folder is removed only once a later one has been committed.
+        for old in [old for old, home in self._states.items() if not home.exists()]:
+            del self._states[old]
             with suppress(ProviderError), _as_ours():
-                _expire(self._states.pop(0), _WEEK).result()
+                _expire(old, _WEEK).result()
 
     @contextmanager
     def _paying(self, examples: Sequence[Example], passes: int) -> Iterator[None]:

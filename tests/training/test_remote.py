@@ -16,6 +16,7 @@ from allspark_agents.model import ModelOptions
 from allspark_agents.providers.tinker.service import sdk
 from allspark_agents.training import forecast, load_recipe, train
 from allspark_agents.training.example import Example
+from allspark_agents.training.folder import RunFolder
 from allspark_agents.training.learner import LearnerSettings
 from allspark_agents.training.losses import cross_entropy, head_centering
 from allspark_agents.training.tinker_learner import TinkerLearner
@@ -159,6 +160,23 @@ def test_only_what_a_run_still_needs_stays_on_tinker(tinker, inkling, tmp_path):
     last = json.loads((outcome.folder / "checkpoints/step-4/tinker.json").read_text())["path"]
     assert best in kept and last in kept
     assert (len(lifetimes), len(kept)) == (5 + 4, 3)  # weights of steps 0 to 4, and four states
+
+
+def test_the_state_that_a_run_resumes_from_never_expires(tinker, inkling, tmp_path, monkeypatch):
+    def full_after_the_first_update(folder, state):
+        if state.step > 1:
+            raise UsageError("No space left on device.")
+        commit(folder, state)
+
+    commit = RunFolder._commit
+    monkeypatch.setattr(RunFolder, "_commit", full_after_the_first_update)
+    inkling["overrides"]["checkpoint_every"] = 1
+    with pytest.raises(UsageError, match="No space"):
+        train("inkling-arc", tmp_path / "run", max_cost=5, **inkling)
+
+    assert state_of(tmp_path / "run")["step"] == 1
+    saved = json.loads((tmp_path / "run/checkpoints/step-1/tinker.json").read_text())
+    assert tinker[1].lifetimes[saved["path"]] is None
 
 
 def test_saving_on_tinker_is_tried_again_and_no_step_is(tinker, inkling, tmp_path, monkeypatch):
