@@ -53,8 +53,9 @@ def _scores(arms: Sequence[Standing]) -> Section:
         list(zip(*columns.values(), strict=True)),
     )
     notes = [_RULES[protocol], *(note for arm in arms for note in _caveats(arm))]
-    files = [arm.submission for arm in arms]
-    lines = [*notes, "Submissions, in the run's folder:", *(f"  {file}" for file in files)]
+    files = [arm.submission for arm in arms if arm.submission]
+    listed = ["Submissions, in the run's folder:", *(f"  {file}" for file in files)]
+    lines = notes + listed if files else notes
     return Section(
         "arc",
         f"ARC score, {protocol} protocol",

@@ -42,20 +42,22 @@ class Standing(Record):
     """The ceilings on its longest prompt, if the student's context lowered any."""
     versus_student: Difference | None = None
     """In score per task, where both arms have finished the same tasks and samples."""
-    submission: str
-    """Its file, within the run's folder."""
+    submission: str | None
+    """Its file, within the run's folder. None for several folders, which have a file each."""
     task_results: dict[str, float] = Field(repr=False)
 
 
 def standings(report: Report) -> list[Standing]:
     results = report.results
-    tasks, paths = tasks_run(results), submission_paths(results)
-    found = {arm.name: _standing(results, arm, tasks, paths[arm.name]) for arm in report.arms}
+    tasks, paths = tasks_run(results), {} if results.joined else submission_paths(results)
+    found = {arm.name: _standing(results, arm, tasks, paths.get(arm.name)) for arm in report.arms}
     students = {arm.effort: found[arm.name] for arm in report.arms if arm.kind == "student"}
     return [_compared(found[arm.name], students.get(arm.effort)) for arm in report.arms]
 
 
-def _standing(results: Results, arm: ArmSummary, every: Sequence[Task], path: str) -> Standing:
+def _standing(
+    results: Results, arm: ArmSummary, every: Sequence[Task], path: str | None
+) -> Standing:
     planned = results.planned[arm.name]
     tasks = [task for task in every if problem_id(task.id, 0) in planned]
     scored = all(task.outputs for task in tasks)

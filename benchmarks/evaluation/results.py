@@ -30,6 +30,8 @@ class Results:
     """Dollars over all resumes, failed and interrupted attempts included."""
     stopped: str | None = None
     """Why the run ended early: its cap or its time limit."""
+    joined: bool = False
+    """They come from several folders."""
 
     @property
     def arms(self) -> dict[str, ArmInfo]:

@@ -100,7 +100,8 @@ def _joined(runs: Sequence[Results]) -> Results:
     shared = all(_benchmark(run.manifest) == _benchmark(manifest) for run in runs)
     title = ", ".join(dict.fromkeys(run.title for run in runs if run.title))
     changes = {"title": title, "settings": manifest.settings if shared else {}}
-    joined = Results(manifest.model_copy(update=changes), {}, spent=sum(r.spent for r in runs))
+    spent = sum(run.spent for run in runs)
+    joined = Results(manifest.model_copy(update=changes), {}, spent=spent, joined=True)
     for run in runs:
         joined.problems |= run.problems
         for attempt in run:

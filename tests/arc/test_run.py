@@ -99,6 +99,20 @@ def test_a_saved_run_is_reported_with_its_grids_and_without_its_tasks(
     assert page.count('<details class="arc-task"') == 4
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_report_on_several_folders_names_no_submission(allspark, tasks, tmp_path, capsys, seed):
+    assert "submissions/student/" in allspark(tasks, "--student", "big")
+    folders = [str((tmp_path / "out").rename(tmp_path / "first")), str(tmp_path / "out")]
+    allspark(tasks, "--student", "big", "--seed", seed)
+
+    assert main(["report", *folders, "--out", str(tmp_path / "both")]) == 0
+
+    for shown in (capsys.readouterr().out, (tmp_path / "both/report.html").read_text()):
+        assert "1.5 of 4" in shown and "submission.json" not in shown
+    arms = json.loads((tmp_path / "both/report.json").read_text())["arc"]
+    assert [arm["submission"] for arm in arms] == [None] * (1 + seed)
+
+
 def test_a_task_may_be_named_test(allspark, tmp_path):
     assert "1 of 1" in allspark(save(tmp_path / "test.json", task(1)), "--student", "big")
 
