@@ -35,7 +35,7 @@ def _unpacked(path: Path) -> dict[str, _Grid]:
         [sys.executable, "-P", _UNPACKER, path, str(MAX_BYTES), str(SECONDS)],
         stdin=subprocess.DEVNULL,
         capture_output=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
     )
     if ended.returncode:
         raise UsageError(

@@ -1,4 +1,5 @@
 import datetime
+import sys
 import zipfile
 
 import pytest
@@ -101,3 +102,10 @@ def test_the_zero_that_a_script_stores_for_a_formula_is_no_answer(load):
 
     with pytest.raises(UsageError, match=r"1 of 2 rows.*\n  row 3: the answer is blank"):
         load(calculation='<calcPr fullCalcOnLoad="1"/>', quiz=quiz)
+
+
+def test_a_workbook_opens_when_a_notebook_has_put_a_path_object_on_sys_path(
+    load, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("sys.path", [*sys.path, tmp_path])
+    assert load(quiz=[["question", "answer"], ["Q", 1]]) == [("Q", "1")]
