@@ -76,7 +76,10 @@ def timed_run(problems: Path, solver: Pair, folder: Path, limit: int | None) -> 
     earlier = len(evaluation.load_results(folder).attempts) if folder.exists() else 0
     solver.solve("What is 2 + 2?")  # loads the models
     start = time.process_time()
-    made = len(evaluation.run(experiment, folder, concurrency=AT_ONCE).attempts) - earlier
+    attempts = evaluation.run(experiment, folder, concurrency=AT_ONCE).attempts
+    if not all(each.settled for each in attempts.values()):
+        raise SystemExit(f"Some attempts in {folder} failed. Run this again to retry them.")
+    made = len(attempts) - earlier
     clock.write_text(str((time.process_time() - start) / made if made else float("nan")))
 
 

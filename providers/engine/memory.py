@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import mmap
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -15,6 +16,7 @@ from torch import Tensor
 
 _SLAB_BYTES = 2**25
 _LINE_BYTES = 64
+_taking = threading.Lock()
 _spare = [torch.empty(0, dtype=torch.uint8)]
 
 
@@ -29,7 +31,8 @@ def untouched(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
 def lasting(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """Part of a slab, since most weights are smaller than a huge page. The last user frees it."""
     size = math.prod(shape) * dtype.itemsize
-    if len(_spare[0]) < size:
-        _spare[0] = untouched([max(size, _SLAB_BYTES)], torch.uint8)
-    part, _spare[0] = _spare[0][:size], _spare[0][-(-size // _LINE_BYTES) * _LINE_BYTES :]
+    with _taking:
+        if len(_spare[0]) < size:
+            _spare[0] = untouched([max(size, _SLAB_BYTES)], torch.uint8)
+        part, _spare[0] = _spare[0][:size], _spare[0][-(-size // _LINE_BYTES) * _LINE_BYTES :]
     return part.view(dtype).view(shape)

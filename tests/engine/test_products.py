@@ -47,6 +47,12 @@ def test_a_product_refuses_an_input_of_another_type_or_width(x):
         product(whole_numbers(32, 64))(x)
 
 
+@pytest.mark.parametrize("plus", [torch.ones(3, 32), torch.ones(2, 32).bfloat16()])
+def test_a_product_refuses_to_add_to_another_type_or_shape(plus):
+    with pytest.raises((TypeError, RuntimeError)):
+        product(whole_numbers(32, 64))(whole_numbers(3, 64), plus)
+
+
 def test_lasting_tensors_never_overlap(monkeypatch):
     monkeypatch.setattr(memory, "_SLAB_BYTES", 1000)
     monkeypatch.setattr(memory, "_spare", [torch.empty(0, dtype=torch.uint8)])

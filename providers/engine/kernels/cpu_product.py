@@ -59,8 +59,10 @@ class PanelProduct:
         *leading, width = x.shape
         if width != inputs or x.dtype != torch.bfloat16:
             raise TypeError(f"A product over {inputs} bfloat16 got {width} of {x.dtype}.")
-        x = x.contiguous()
-        out = x.new_empty((*leading, outputs)) if plus is None else plus
+        x, wanted = x.contiguous(), (*leading, outputs)
+        if plus is not None and (plus.shape != wanted or plus.dtype != x.dtype):
+            raise TypeError(f"A product of {wanted} cannot be added to {plus.shape} {plus.dtype}.")
+        out = x.new_empty(wanted) if plus is None else plus.contiguous()
         rows = x.numel() // inputs
         many = max(rows, _ROWS) * inputs * outputs > _WORTH_THREADS
         shape = (rows, inputs, outputs, torch.get_num_threads() if many else 1)
