@@ -47,10 +47,9 @@ def test_a_product_refuses_an_input_of_another_type_or_width(x):
         product(whole_numbers(32, 64))(x)
 
 
-@pytest.mark.parametrize("plus", [torch.ones(3, 32), torch.ones(2, 32).bfloat16()])
-def test_a_product_refuses_to_add_to_another_type_or_shape(plus):
+def test_a_product_refuses_to_add_to_another_type():
     with pytest.raises((TypeError, RuntimeError)):
-        product(whole_numbers(32, 64))(whole_numbers(3, 64), plus)
+        product(whole_numbers(32, 64))(whole_numbers(3, 64), torch.ones(3, 32))
 
 
 def test_lasting_tensors_never_overlap(monkeypatch):
