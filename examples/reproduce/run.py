@@ -26,10 +26,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds svamp/ and gsm8k/")
     parser.add_argument("--out", type=Path, default=Path("runs/reproduce"))
+    parser.add_argument("--teacher", choices=teachers.RECIPES, help="only train this one")
     arguments = parser.parse_args()
     out = arguments.out.resolve()
 
     problem_sets.write_all(arguments.data, out / "problems")
+    if arguments.teacher:
+        teachers.train_teacher(arguments.teacher, out)
+        print(out / "teachers" / arguments.teacher)
+        return
     for name in teachers.RECIPES:
         teachers.train_teacher(name, out)
     for student, teacher in rows(out):
