@@ -97,7 +97,9 @@ def adapter_and_merged(base: str) -> dict[str, str]:
 
 def environment() -> dict[str, str]:
     paths = filter(None, (str(SITE), os.environ.get("PYTHONPATH")))
-    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    # Our engine lowers the spin count to share a machine. That could only slow a peer.
+    inherited = {name: value for name, value in os.environ.items() if name != "GOMP_SPINCOUNT"}
+    return inherited | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 def _label(model: str) -> str:
