@@ -92,6 +92,8 @@ def table(out: Path, rows: list[tuple[str, str]]) -> Iterator[str]:
         for student, teacher in rows:
             cells = row(out / "results" / problems / student, teacher)
             yield f"| {student} | {teacher} | {' | '.join(cells)} |"
+        pair, alone = (out / "results" / problems / each / "shipped" for each in ("360M", NONE))
+        yield f"\nThe 360M with `shipped`, against that teacher alone: {difference(pair, alone)}"
 
 
 def row(student: Path, teacher: str) -> list[str]:
