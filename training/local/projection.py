@@ -69,8 +69,9 @@ class _Pick(torch.autograd.Function):
         own = gradients[0] * scale
         total = own.sum(-1, keepdim=True)
         # At a target, two large terms nearly cancel, so those are not worked out in 16 bits.
-        repeats = targets[:, :, None] == targets[:, None]
-        exact = (repeats * own[:, None]).sum(-1) - total * picked.exp()
+        shared = torch.searchsorted(targets.sort().values, targets)  # one place for an id's repeats
+        summed = torch.zeros_like(own).scatter_add_(-1, shared, own).gather(-1, shared)
+        exact = summed - total * picked.exp()
         spread = probabilities * -total.to(probabilities.dtype)
         return spread.scatter_(-1, targets, exact.to(spread.dtype)), None, None
 
