@@ -64,6 +64,10 @@ def ends_the_run(error: BaseException) -> bool:
     return not isinstance(error, VerifierError | ContextError)
 
 
+def how_to_install(extra: str) -> str:
+    return f"In a clone of allspark-agents, run: pip install '.[{extra}]'"
+
+
 def describe_invalid(error: ValidationError) -> str:
     """Pydantic's first complaint as one plain line."""
     first = error.errors(include_url=False)[0]

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-from allspark_agents.errors import ProviderError, UsageError
+from allspark_agents.errors import ProviderError, UsageError, how_to_install
 
 _LONGEST_QUOTE = 400
 _KEY = re.compile(r"[!-~]+")
@@ -31,10 +31,6 @@ class StatusError(ProviderError):
     """A host's answer with an HTTP status that is no success."""
 
     status = 0
-
-
-def how_to_install(extra: str) -> str:
-    return f"In a clone of allspark-agents, run: pip install '.[{extra}]'"
 
 
 def require_extra(module: str) -> None:

@@ -2,12 +2,10 @@
 
 from importlib.util import find_spec
 
-from allspark_agents.errors import UsageError
+from allspark_agents.errors import UsageError, how_to_install
 
 if not (find_spec("fastapi") and find_spec("uvicorn")):
-    raise UsageError(
-        "The server needs an extra. In a clone of allspark-agents, run: pip install '.[serve]'"
-    )
+    raise UsageError(f"The server needs an extra. {how_to_install('serve')}")
 
 from allspark_agents.server.app import create_app
 from allspark_agents.server.listening import serve

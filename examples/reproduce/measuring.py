@@ -92,17 +92,18 @@ def table(out: Path, rows: list[tuple[str, str]]) -> Iterator[str]:
         for student, teacher in rows:
             cells = row(out / "results" / problems / student, teacher)
             yield f"| {student} | {teacher} | {' | '.join(cells)} |"
-        pair, alone = (out / "results" / problems / each / "shipped" for each in ("360M", NONE))
+        sides = (out / "results" / problems / each / "shipped" for each in ("360M", NONE))
+        pair, alone = map(scores, sides)
         yield f"\nThe 360M with `shipped`, against that teacher alone: {difference(pair, alone)}"
 
 
 def row(student: Path, teacher: str) -> list[str]:
     results = evaluation.load_results(student / teacher)
-    attempts = list(results.of_arm(teacher))
+    attempts, own = list(results.of_arm(teacher)), evaluation.task_scores(results, teacher)
     compared = NONE not in (student.name, teacher)
     return [
-        f"{100 * fmean(scores(student / teacher).values()):.1f}",
-        difference(student / teacher, student / NONE) if compared else "",
+        f"{100 * fmean(own.values()):.1f}",
+        difference(own, scores(student / NONE)) if compared else "",
         f"{fmean(each.retained for each in attempts):.0f}",
         f"{float((student / f'{teacher}.seconds').read_text()):.2f}",
         f"{fmean(each.forced for each in attempts):.0%}",
@@ -113,7 +114,6 @@ def scores(folder: Path) -> dict[str, float]:
     return evaluation.task_scores(evaluation.load_results(folder), folder.name)
 
 
-def difference(folder: Path, other: Path) -> str:
-    own, against = scores(folder), scores(other)
+def difference(own: dict[str, float], against: dict[str, float]) -> str:
     found = evaluation.paired([own[task] - against[task] for task in own if task in against])
     return f"{100 * found.mean:+.1f} ({100 * found.low:+.1f} to {100 * found.high:+.1f})"

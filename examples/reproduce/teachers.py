@@ -5,6 +5,8 @@ from contextlib import chdir
 from pathlib import Path
 
 from allspark_agents import train
+from allspark_agents.model import BEST_ADAPTER_FOLDER
+from allspark_agents.providers.engine.checkpoint import ADAPTER_WEIGHTS
 from allspark_agents.ui.training_view import TrainingView
 
 HERE = Path(__file__).resolve().parent
@@ -15,7 +17,6 @@ RECIPES = {
     "allspark-rl-only": ("rl_only.toml", {}),
     "ordinary-rl": ("rl_only.toml", {"rl.method": "ordinary"}),
 }
-WEIGHTS = "adapter_model.safetensors"
 WARM_START = "warm-start-only"
 """The shipped teacher as it was before its RL."""
 
@@ -33,11 +34,13 @@ def train_teacher(name: str, out: Path) -> None:
 
 def rl_was_kept(out: Path) -> bool:
     """Whether the shipped teacher's best checkpoint differs from its warm start."""
-    before, after = (out / "teachers" / name / WEIGHTS for name in (WARM_START, "shipped"))
+    before, after = (out / "teachers" / name / ADAPTER_WEIGHTS for name in (WARM_START, "shipped"))
     return before.read_bytes() != after.read_bytes()
 
 
 def keep(run: Path, teacher: Path) -> None:
     if not teacher.exists():
-        partial = shutil.copytree(run / "best", teacher.with_suffix(".partial"), dirs_exist_ok=True)
+        partial = shutil.copytree(
+            run / BEST_ADAPTER_FOLDER, teacher.with_suffix(".partial"), dirs_exist_ok=True
+        )
         Path(partial).rename(teacher)

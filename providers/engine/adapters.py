@@ -33,11 +33,10 @@ _LEAVES_THE_BASE = ("true", "false", "gaussian", "eva", "orthogonal", "mica", "n
 class Site:
     """Projections of one input, which the engine runs as one product."""
 
-    inputs: int
     outputs: dict[str, int]
     """By the name of each projection's module."""
     weight: Tensor
-    """The first one's, for its device and type."""
+    """The first one's, [outputs, inputs], for the input's width, device and type."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -100,7 +99,7 @@ def _scale(settings: dict[str, Any], module: str, rank: int) -> float:
 
 def _stack(folder: Path, site: Site, halves: dict[str, dict[str, Tensor]]) -> tuple[Tensor, Tensor]:
     """One pair of matrices for all the projections in a fused product. Takes them from `halves`."""
-    inputs = site.inputs
+    inputs = site.weight.shape[1]
     downs, ups = [], []
     for name, outputs in site.outputs.items():
         pair = halves.pop(name, {"A": torch.zeros(0, inputs), "B": torch.zeros(outputs, 0)})

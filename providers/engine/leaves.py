@@ -46,7 +46,7 @@ class Linear(nn.Module):
         weights = [each.weight.T if isinstance(each, Conv1D) else each.weight for each in modules]
         outputs = {name: len(weight) for name, weight in zip(parts, weights, strict=True)}
         self.in_features = weights[0].shape[1]
-        self.site = Site(self.in_features, outputs, weights[0])
+        self.site = Site(outputs, weights[0])
         self.weight, self.bias = modules[0].weight, modules[0].bias  # some models look at these
         joined, bias = weights[0], self.bias
         if len(modules) > 1:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cache
 
-from allspark_agents.errors import UsageError
+from allspark_agents.errors import UsageError, how_to_install
 from allspark_agents.model import ModelOptions
-from allspark_agents.providers.failures import how_to_install
 from allspark_agents.providers.formats import embedded, recognition
 from allspark_agents.providers.formats.chat_format import ChatFormat
 from allspark_agents.providers.formats.family import Family, named_family
