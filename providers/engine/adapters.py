@@ -25,7 +25,7 @@ _VARIANTS = (
 )
 _RANK_MULTIPLE = 32
 """Zeros fill the rank out to a width that the fastest products take."""
-_LEAVES_THE_BASE = ("true", "false", "gaussian", "eva", "orthogonal", "mica", "nora")
+_LEAVES_THE_BASE = ("none", "true", "false", "gaussian", "eva", "orthogonal", "mica", "nora")
 """Other starts, such as PiSSA, rewrite the weights under the adapter."""
 
 
@@ -67,7 +67,7 @@ def read_adapter(folder: Path, sites: Iterable[Site]) -> Adapter:
 def _variant(settings: dict[str, Any]) -> str | None:
     if settings.get("peft_type") != "LORA":
         return str(settings.get("peft_type"))
-    if (start := str(settings.get("init_lora_weights", True))).lower() not in _LEAVES_THE_BASE:
+    if (start := str(settings.get("init_lora_weights"))).lower() not in _LEAVES_THE_BASE:
         return start
     return next((name for name in _VARIANTS if settings.get(name)), None)
 
